@@ -1,0 +1,1 @@
+//! The native file and four dialects, each lowered to one pipeline.

@@ -1,0 +1,1 @@
+//! The source, sink and state contracts, and the run loop.

@@ -1,0 +1,1 @@
+//! Table names, types, schemas, rows, records, batches and progress.

@@ -1,0 +1,1 @@
+//! Message formats, in and out.

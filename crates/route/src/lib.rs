@@ -1,0 +1,1 @@
+//! Decides which topics, partitions and tables each database change goes to.

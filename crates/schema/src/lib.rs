@@ -1,0 +1,1 @@
+//! MySQL DDL, the tracked catalog, the widest merge and row coercion.
