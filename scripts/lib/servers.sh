@@ -1,0 +1,213 @@
+# shellcheck shell=bash
+# One recipe per kind of server. Each kind defines:
+#   KIND_launch DIR PORT OPTION...   installs it, creates its data if absent, and starts it with `detach`
+#   KIND_ready DIR PORT              succeeds once it serves
+#   KIND_url PORT
+#   KIND_clients                     puts its clients on the PATH that `up` prints
+
+# Picks from below the ephemeral range, so that no client takes the port while its server restarts.
+free_port() {
+    perl -MIO::Socket::INET -e '
+        do { $port = 15000 + int rand 17000 }
+            until IO::Socket::INET->new(LocalAddr => "127.0.0.1", LocalPort => $port);
+        print $port'
+}
+
+# remembered_port FILE: a free port the first time, and the same one ever after.
+remembered_port() {
+    [[ -s $1 ]] || free_port >"$1"
+    cat "$1"
+}
+
+# detach DIR COMMAND...: starts a server that holds none of our files, pipes or terminal.
+detach() {
+    local dir=$1 fd
+    shift
+    (
+        for fd in /proc/"$BASHPID"/fd/*; do
+            fd=${fd##*/}
+            ((fd <= 2)) || exec {fd}>&-
+        done
+        cd "$dir" || exit
+        exec setsid "$@"
+    ) </dev/null >"$dir/log" 2>&1 &
+    echo $! >"$dir/pid"
+}
+
+# quietly DIR COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local dir=$1
+    shift
+    (cd "$dir" && "$@") >"$dir/setup.log" 2>&1 || die "could not prepare $dir: $(tail -n 20 "$dir/setup.log")"
+}
+
+link_clients() {
+    mkdir -p "$TOOLS/bin"
+    local client
+    for client; do
+        [[ $client -ef $TOOLS/bin/${client##*/} ]] || ln -sf "$client" "$TOOLS/bin/"
+    done
+}
+
+postgres_bin() {
+    if [[ -n ${ROWYARD_POSTGRES_BIN:-} ]]; then
+        echo "$ROWYARD_POSTGRES_BIN"
+    elif have initdb; then
+        dirname "$(realpath "$(command -v initdb)")"
+    else
+        compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql
+        dirname "$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)"
+    fi
+}
+
+postgres_launch() {
+    local dir=$1 port=$2 bin as_owner=()
+    shift 2
+    bin=$(postgres_bin)
+    if ((EUID == 0)); then
+        # PostgreSQL refuses to run as root.
+        local owner=nobody
+        id postgres &>/dev/null && owner=postgres
+        chown "$owner" "$dir"
+        as_owner=(setpriv --reuid "$owner" --regid "$(id -g "$owner")" --clear-groups)
+    fi
+    if [[ ! -d $dir/data ]]; then
+        quietly "$dir" "${as_owner[@]}" "$bin/initdb" -D "$dir/data" -U postgres -A trust -E UTF8 --locale=C.UTF-8 -N
+        # Only the superuser is trusted, so that tests of passwords meet a real check.
+        printf '%s\n' 'local all all trust' \
+            'host all,replication postgres 127.0.0.1/32 trust' \
+            'host all,replication all 127.0.0.1/32 scram-sha-256' >"$dir/data/pg_hba.conf"
+    fi
+    rm -f "$dir/data/postmaster.pid" "$dir/.s.PGSQL.$port.lock"
+    detach "$dir" "${as_owner[@]}" "$bin/postgres" -D "$dir/data" -p "$port" -k "$dir" -h 127.0.0.1 \
+        -c wal_level=logical -c max_replication_slots=100 -c max_wal_senders=100 -c max_connections=300 \
+        -c max_prepared_transactions=20 -c fsync=off -c full_page_writes=off -c timezone=UTC "$@"
+}
+postgres_ready() { "$(postgres_bin)/pg_isready" -q -h "$1" -p "$2" -U postgres; }
+postgres_url() { echo "postgres://postgres@127.0.0.1:$1/postgres"; }
+postgres_clients() { link_clients "$(postgres_bin)"/{psql,pg_recvlogical}; }
+
+# MariaDB installs a `mysqld` too, so the name proves nothing.
+is_mysql() { [[ -x $1 ]] && "$1" --version | grep -qiv mariadb; }
+
+# Prints the path of MySQL's server, or nothing if it neither is here nor can be installed.
+find_mysqld() {
+    local cached=$TOOLS/mysql/bin/mysqld on_path
+    on_path=$(command -v mysqld || true)
+    if [[ -n ${ROWYARD_MYSQLD:-} ]]; then
+        echo "$ROWYARD_MYSQLD"
+    elif is_mysql "$cached"; then
+        echo "$cached"
+    elif is_mysql "$on_path"; then
+        echo "$on_path"
+    elif have micromamba; then
+        say "installing MySQL 8.4"
+        locked "$TOOLS/mysql.lock" micromamba create -q -y -p "$TOOLS/mysql" \
+            -c conda-forge mysql-server=8.4 mysql-client=8.4 >&2
+        echo "$cached"
+    fi
+}
+
+NO_MYSQL="MySQL is missing: put micromamba, or the mysqld of MySQL 8, on the PATH"
+
+# The options that MySQL and MariaDB share, one to a line.
+innodb_options() {
+    printf '%s\n' --no-defaults "--datadir=$1/data" "--user=$(id -un)" \
+        --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=0 --innodb-use-native-aio=0
+}
+
+binlog_server_options() {
+    printf '%s\n' "--port=$2" "--server-id=$2" --bind-address=127.0.0.1 "--socket=$1/socket" \
+        --log-bin=binlog --sync-binlog=0 --max-connections=500 --max-allowed-packet=256M --local-infile=1
+}
+
+mysql_launch() {
+    local dir=$1 port=$2 mysqld base server
+    shift 2
+    mysqld=$(find_mysqld)
+    [[ -n $mysqld ]] || die "$NO_MYSQL"
+    mapfile -t base < <(innodb_options "$dir")
+    mapfile -t server < <(binlog_server_options "$dir" "$port")
+    base+=(--innodb-flush-method=nosync --innodb-redo-log-capacity=64M)
+    if [[ ! -d $dir/data ]]; then
+        # These are fixed when the data is created.
+        local fixed
+        mapfile -t fixed < <(printf '%s\n' "$@" | grep -E '^--(lower.case.table.names|innodb.page.size)')
+        quietly "$dir" "$mysqld" "${base[@]}" --initialize-insecure "${fixed[@]}"
+    fi
+    rm -f "$dir/socket" "$dir/socket.lock"
+    detach "$dir" "$mysqld" "${base[@]}" "${server[@]}" --mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON "$@"
+}
+mysql_ready() { grep -q 'ready for connections' "$1/log"; }
+mysql_url() { echo "mysql://root@127.0.0.1:$1"; }
+mysql_clients() {
+    local client
+    client=$(dirname "$(find_mysqld)")/mysql
+    [[ ! -x $client ]] || link_clients "$client"
+}
+
+mariadb_launch() {
+    local dir=$1 port=$2 base server PATH=$PATH:/usr/sbin
+    shift 2
+    need mariadbd mariadb-server-core
+    need mariadb mariadb-client-core
+    mapfile -t base < <(innodb_options "$dir")
+    mapfile -t server < <(binlog_server_options "$dir" "$port")
+    base+=(--innodb-log-file-size=32M --debug-no-sync)
+    [[ -d $dir/data ]] ||
+        quietly "$dir" mariadb-install-db "${base[@]}" --auth-root-authentication-method=normal --skip-test-db
+    detach "$dir" mariadbd "${base[@]}" "${server[@]}" --binlog-format=ROW "$@"
+}
+mariadb_ready() { mysql_ready "$@"; }
+mariadb_url() { mysql_url "$@"; }
+mariadb_clients() { :; }
+
+# Clients have a listener to themselves, so options can give it TLS or SASL and leave the broker's own traffic be.
+kafka_properties() {
+    local dir=$1 port=$2 internal controller
+    shift 2
+    internal=$(remembered_port "$dir/internal-port")
+    controller=$(remembered_port "$dir/controller-port")
+    cat <<PROPERTIES
+process.roles=broker,controller
+node.id=1
+log.dirs=$dir/data
+listeners=CLIENT://127.0.0.1:$port,INTERNAL://127.0.0.1:$internal,CONTROLLER://127.0.0.1:$controller
+listener.security.protocol.map=CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+inter.broker.listener.name=INTERNAL
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@127.0.0.1:$controller
+auto.create.topics.enable=false
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
+transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=500
+log.retention.ms=-1
+log.index.size.max.bytes=1048576
+log.cleaner.dedupe.buffer.size=8388608
+log.segment.delete.delay.ms=1000
+num.network.threads=2
+num.io.threads=4
+PROPERTIES
+    printf '%s\n' "$@"
+}
+
+kafka_launch() {
+    local dir=$1 jars java
+    jars=$(java_project "$ROOT/tests/kafka")
+    # The quick compiler alone starts sooner and leaves the cores to the tests.
+    read -ra java <<<"java ${ROWYARD_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
+    java+=(-cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dorg.slf4j.simpleLogger.showDateTime=true
+        -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
+    kafka_properties "$@" >"$dir/server.properties"
+    [[ -d $dir/data ]] || quietly "$dir" "${java[@]}" kafka.tools.StorageTool format \
+        --config "$dir/server.properties" --cluster-id "r$(head -c 16 /dev/urandom | base64 | tr '+/' '_-' | cut -c 2-22)"
+    detach "$dir" "${java[@]}" kafka.Kafka "$dir/server.properties"
+}
+kafka_ready() { grep -q 'Kafka Server started' "$1/log"; }
+kafka_url() { echo "kafka://127.0.0.1:$1"; }
+kafka_clients() { need kcat kcat; }

@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Installs and caches what the scripts need. Nothing here writes to standard output but results.
+
+set -euo pipefail
+shopt -s inherit_errexit
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+TOOLS=${ROWYARD_TOOLS:-/var/tmp/rowyard-tools}
+
+say() { echo "${0##*/}: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# locked FILE COMMAND...: runs the command in a subshell, while no other holds the file.
+locked() {
+    local file=$1
+    shift
+    mkdir -p "$(dirname "$file")"
+    (
+        flock 9
+        "$@"
+    ) 9>"$file"
+}
+
+# apt_install PACKAGE...: installs those that are absent.
+apt_install() {
+    local missing=() package as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    have apt-get || die "install your system's equivalent of these Debian packages: ${missing[*]}"
+    if ((EUID != 0)); then
+        have sudo || die "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "installing ${missing[*]}"
+    "${as_root[@]}" apt-get -qq update >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
+}
+
+# need COMMAND PACKAGE: installs the package unless the command is there already.
+need() { have "$1" || apt_install "$2"; }
+
+# java_project DIR: prints a folder of jars holding a Maven project's dependencies and its own classes.
+# The folder is named after the project's content, so an edit rebuilds it and nothing else does.
+java_project() {
+    local project=$1 digest
+    digest=$(cd "$project" && find . -name pom.xml -o -name '*.java' | sort | xargs cat | sha256sum)
+    local jars=$TOOLS/java/${project##*/}-${digest:0:12}
+    [[ -d $jars ]] || locked "$jars.lock" build_java_project "$project" "$jars" >&2
+    echo "$jars"
+}
+
+build_java_project() {
+    local project=$1 jars=$2 staging=$2.partial sources
+    [[ -d $jars ]] && return
+    need javac default-jdk-headless
+    need mvn maven
+    say "fetching the jars of ${project#"$ROOT"/}"
+    rm -rf "$staging"
+    mkdir -p "$staging/jars"
+    cp "$project/pom.xml" "$staging"
+    mvn -B -q -Dstyle.color=never -f "$staging/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$staging/jars"
+    mapfile -t sources < <(find "$project" -name '*.java')
+    if ((${#sources[@]})); then
+        javac -proc:none -cp "$staging/jars/*" -d "$staging/classes" "${sources[@]}"
+        jar --create --file "$staging/jars/project.jar" -C "$staging/classes" .
+    fi
+    mv "$staging/jars" "$jars"
+    rm -rf "$staging"
+}
