@@ -1,0 +1,9 @@
+//! The tests that need the binary or a server. They share one executable to keep linking short.
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a test fails by panicking"
+)]
+
+mod harness;

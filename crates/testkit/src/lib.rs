@@ -1,0 +1,37 @@
+//! Servers, clients and witnesses for the end-to-end tests. It shares no code with the product.
+//!
+//! ```ignore
+//! let Some(db) = Database::shared(Kind::Mysql) else { return };
+//! let Some(kafka) = Kafka::shared() else { return };
+//! db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+//! let topic = kafka.create_topic("orders", 3);
+//!
+//! let rowyard = rowyard!();
+//! rowyard.write("pipeline.yaml", &config);
+//! rowyard.run(&["run", "pipeline.yaml", "--until-end"]).assert_success();
+//!
+//! let replay = Replay::of(kafka.read(&topic).iter().map(Message::json));
+//! assert_eq!(replay.rows(&db.table("t"), &["id"]), db.sorted_rows("SELECT id FROM t"));
+//! ```
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a helper fails its test by panicking"
+)]
+
+mod database;
+mod flink;
+mod kafka;
+mod process;
+mod replay;
+mod script;
+mod server;
+mod util;
+
+pub use database::{Connection, Database, Row};
+pub use flink::flink_sql;
+pub use kafka::{Kafka, Message};
+pub use process::{Output, Rowyard, Running, Signal};
+pub use replay::Replay;
+pub use server::{Kind, PrivateServer, shared_url};
+pub use util::{DEADLINE, repository, seeded_rng, unique_name, wait_for, wait_until};
