@@ -72,3 +72,17 @@ build_java_project() {
     mv "$staging/jars" "$jars"
     rm -rf "$staging"
 }
+
+# Prints the bin folder of a Python environment that has scripts/requirements.txt installed.
+python_tools() {
+    cmp -s "$ROOT/scripts/requirements.txt" "$TOOLS/venv/requirements.txt" ||
+        locked "$TOOLS/venv.lock" build_python_tools >&2
+    echo "$TOOLS/venv/bin"
+}
+
+build_python_tools() {
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    python3 -m venv "$TOOLS/venv"
+    "$TOOLS/venv/bin/pip" install -q -r "$ROOT/scripts/requirements.txt"
+    cp "$ROOT/scripts/requirements.txt" "$TOOLS/venv/"
+}
