@@ -1,1 +1,35 @@
-//! Table names, types, schemas, rows, records, batches and progress.
+//! The data that moves through rowyard: table names, types, schemas, rows, records, batches,
+//! progress, and the deliveries that the router makes of them.
+
+mod batch;
+mod cell;
+mod change;
+mod convert;
+mod delivery;
+mod identity;
+pub mod json;
+mod name;
+mod place;
+mod progress;
+mod record;
+mod rows;
+mod schema;
+mod types;
+
+pub use batch::{BATCH_BYTES, Batch, Events, Placed, TableCopy};
+pub use cell::{Cell, Cells, Image, ImageId};
+pub use change::{ColumnChange, DdlKind, Fill, SchemaChange};
+pub use convert::{ConvertError, RowConverter, write_cell_json};
+pub use delivery::{
+    ChangeDelivery, Content, CopyDelivery, Delivered, ImageRef, Merge, Placement, RecordDelivery,
+    RowDelivery, RowList, Stream, WatermarkDelivery,
+};
+pub use identity::ByIdentity;
+pub use json::{Json, JsonMap};
+pub use name::TableName;
+pub use place::{Format, Header, Message, Place};
+pub use progress::{Position, Progress};
+pub use record::{COLLECTION, Data, HEADER_PREFIX, Record, SCHEMA_NAME};
+pub use rows::{Operation, Row, RowWriter, Rows, WidthError};
+pub use schema::{Column, Flavor, TableSchema, UniqueIndex};
+pub use types::{DataType, write_double, write_float};

@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use crate::{Format, Header, Message, Place, Progress, Record, Rows, SchemaChange, TableSchema};
+
+/// A source hands over its batch once it holds this much; one event may take it further.
+pub const BATCH_BYTES: usize = 256 << 10;
+
+/// An event other than a row, with its place and the message that it was read from.
+#[derive(Clone, Debug, Default)]
+pub struct Placed<T> {
+    pub event: T,
+    pub place: Place,
+    message: Option<OwnedMessage>,
+}
+
+#[derive(Clone, Debug)]
+struct OwnedMessage {
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: Vec<Header>,
+    format: Option<Format>,
+}
+
+impl<T> Placed<T> {
+    /// An event that came from a database.
+    pub fn new(event: T, place: Place) -> Self {
+        Self { event, place, message: None }
+    }
+
+    /// An event with a copy of its message.
+    pub fn with_message(event: T, place: Place, message: Message<'_>) -> Self {
+        let message = OwnedMessage {
+            key: message.key.map(<[u8]>::to_vec),
+            value: message.value.map(<[u8]>::to_vec),
+            headers: message.headers.to_vec(),
+            format: message.format,
+        };
+        Self { event, place, message: Some(message) }
+    }
+
+    /// The message that the event was read from.
+    pub fn message(&self) -> Option<Message<'_>> {
+        self.message.as_ref().map(|owned| Message {
+            key: owned.key.as_deref(),
+            value: owned.value.as_deref(),
+            headers: &owned.headers,
+            format: owned.format,
+        })
+    }
+}
+
+/// The start of a copy of one table, whose rows follow as snapshot rows.
+#[derive(Clone, Debug)]
+pub struct TableCopy {
+    pub schema: Arc<TableSchema>,
+    /// Targets may hold rows from before: a backfill, or a copy that starts over. Sinks that can
+    /// remove this table's rows do; the others refuse a keyless table, whose rows would double.
+    pub again: bool,
+}
+
+/// What one batch holds.
+#[derive(Clone, Debug, Default)]
+pub enum Events {
+    /// Nothing but progress, as from a quiet or filtered stream.
+    #[default]
+    None,
+    Rows(Rows),
+    Records(Vec<Placed<Record>>),
+    SchemaChange(Box<Placed<SchemaChange>>),
+    /// Every commit up to this `commit_ts` has been handed over.
+    Watermark(u64),
+    /// Selected tables as of this point, sent at start-up, so that merges begin at their widest
+    /// and rules are checked before the first row.
+    Tables(Vec<Arc<TableSchema>>),
+    Copy(TableCopy),
+    /// One event that cannot be read, with the cause and remedy. It stops the run unless it is
+    /// skipped or dead-lettered.
+    Unreadable(Box<Placed<String>>),
+}
+
+/// What a source hands over at once.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub events: Events,
+    /// The lanes that moved, each to a position that covers these events and all before them.
+    pub progress: Progress,
+    /// Lanes that are finished and can be forgotten.
+    pub retired: Vec<String>,
+    /// Entries of the source's own state to set or remove, in the same commit as the progress.
+    pub state: Vec<(String, Option<String>)>,
+}
+
+impl Batch {
+    /// A batch that changes no state.
+    pub fn new(events: Events, progress: Progress) -> Self {
+        Self { events, progress, ..Self::default() }
+    }
+}

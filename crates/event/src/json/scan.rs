@@ -1,0 +1,241 @@
+use std::borrow::Cow;
+
+use super::escape::{number_prefix, plain_prefix};
+
+/// The deepest nesting of arrays and objects that is read.
+pub const MAX_DEPTH: usize = 128;
+
+/// Text that is not JSON.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[error("not valid JSON: {problem} at byte {at}")]
+pub struct JsonError {
+    /// What was wrong.
+    pub problem: &'static str,
+    /// Where, counted from 0.
+    pub at: usize,
+}
+
+/// A scalar, or the opening of an array or object.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Token<'a> {
+    Null,
+    Bool(bool),
+    Number(&'a str),
+    /// Borrowed from the input unless it had escapes.
+    String(Cow<'a, str>),
+    /// Call [`Scanner::element`] until it returns false.
+    Array,
+    /// Call [`Scanner::key`] until it returns `None`.
+    Object,
+}
+
+/// Reads JSON a token at a time, checking it as it goes and copying nothing.
+#[derive(Clone, Debug)]
+pub struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    depth: usize,
+    /// The container that was just opened has no member yet, so no comma is due.
+    first: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, at: 0, depth: 0, first: false }
+    }
+
+    /// The offset of the next byte to be read.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.at
+    }
+
+    /// Reads the next value, or its opening.
+    #[inline]
+    pub fn token(&mut self) -> Result<Token<'a>, JsonError> {
+        match self.peek() {
+            Some(b'"') => self.string().map(Token::String),
+            Some(b'{') => self.open(Token::Object),
+            Some(b'[') => self.open(Token::Array),
+            Some(b'n') => self.word("null", Token::Null),
+            Some(b't') => self.word("true", Token::Bool(true)),
+            Some(b'f') => self.word("false", Token::Bool(false)),
+            _ => {
+                let length = number_prefix(self.rest()).ok_or(self.error("expected a value"))?;
+                Ok(Token::Number(self.advance(length)))
+            }
+        }
+    }
+
+    /// Reads the open object's next key and its colon, or its end.
+    #[inline]
+    pub fn key(&mut self) -> Result<Option<Cow<'a, str>>, JsonError> {
+        if !self.member(b'}')? {
+            return Ok(None);
+        }
+        if self.peek() != Some(b'"') {
+            return Err(self.error("expected a key"));
+        }
+        let key = self.string()?;
+        self.expect(b':', "expected a colon")?;
+        Ok(Some(key))
+    }
+
+    /// Moves to the open array's next element, or past its end.
+    #[inline]
+    pub fn element(&mut self) -> Result<bool, JsonError> {
+        self.member(b']')
+    }
+
+    /// Passes over the next value and returns its text.
+    pub fn skip(&mut self) -> Result<&'a str, JsonError> {
+        self.peek();
+        let start = self.at;
+        match self.token()? {
+            Token::Object => {
+                while self.key()?.is_some() {
+                    self.skip()?;
+                }
+            }
+            Token::Array => {
+                while self.element()? {
+                    self.skip()?;
+                }
+            }
+            _ => {}
+        }
+        Ok(self.text.get(start..self.at).unwrap_or_default())
+    }
+
+    /// Checks that only white space is left.
+    pub fn finish(&mut self) -> Result<(), JsonError> {
+        self.peek().map_or(Ok(()), |_| Err(self.error("text after the value")))
+    }
+
+    #[inline]
+    fn rest(&self) -> &'a [u8] {
+        self.text.as_bytes().get(self.at..).unwrap_or_default()
+    }
+
+    #[inline]
+    fn advance(&mut self, length: usize) -> &'a str {
+        self.at += length;
+        self.text.get(self.at - length..self.at).unwrap_or_default()
+    }
+
+    #[inline]
+    fn error(&self, problem: &'static str) -> JsonError {
+        JsonError { problem, at: self.at }
+    }
+
+    /// The next byte that is not white space.
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(*byte),
+            }
+        }
+    }
+
+    #[inline]
+    fn expect(&mut self, byte: u8, problem: &'static str) -> Result<(), JsonError> {
+        if self.peek() != Some(byte) {
+            return Err(self.error(problem));
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn word(&mut self, word: &str, token: Token<'a>) -> Result<Token<'a>, JsonError> {
+        if !self.rest().starts_with(word.as_bytes()) {
+            return Err(self.error("expected a value"));
+        }
+        self.at += word.len();
+        Ok(token)
+    }
+
+    #[inline]
+    fn open(&mut self, token: Token<'a>) -> Result<Token<'a>, JsonError> {
+        if self.depth == MAX_DEPTH {
+            return Err(self.error("nesting deeper than 128 levels"));
+        }
+        self.at += 1;
+        self.depth += 1;
+        self.first = true;
+        Ok(token)
+    }
+
+    #[inline]
+    fn member(&mut self, close: u8) -> Result<bool, JsonError> {
+        let first = std::mem::take(&mut self.first);
+        if self.peek() == Some(close) {
+            self.at += 1;
+            self.depth = self.depth.saturating_sub(1);
+            return Ok(false);
+        }
+        if !first {
+            self.expect(b',', "expected a comma or a closing bracket")?;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn string(&mut self) -> Result<Cow<'a, str>, JsonError> {
+        self.at += 1;
+        let plain = self.advance(plain_prefix(self.rest()));
+        if self.rest().first() == Some(&b'"') {
+            self.at += 1;
+            return Ok(Cow::Borrowed(plain));
+        }
+        self.escaped_string(plain.to_owned()).map(Cow::Owned)
+    }
+
+    fn escaped_string(&mut self, mut text: String) -> Result<String, JsonError> {
+        loop {
+            match self.rest() {
+                [b'"', ..] => {
+                    self.at += 1;
+                    return Ok(text);
+                }
+                [b'\\', b'u', ..] => text.push(self.code_point()?),
+                [b'\\', letter, ..] => {
+                    text.push(match letter {
+                        b'"' | b'\\' | b'/' => char::from(*letter),
+                        b'b' => '\u{8}',
+                        b'f' => '\u{c}',
+                        b'n' => '\n',
+                        b'r' => '\r',
+                        b't' => '\t',
+                        _ => return Err(self.error("an unknown escape")),
+                    });
+                    self.at += 2;
+                }
+                [] | [b'\\'] => return Err(self.error("an unclosed string")),
+                _ => return Err(self.error("a control character in a string")),
+            }
+            text.push_str(self.advance(plain_prefix(self.rest())));
+        }
+    }
+
+    fn code_point(&mut self) -> Result<char, JsonError> {
+        let first = self.code_unit()?;
+        let second = if (0xd800..0xdc00).contains(&first) { Some(self.code_unit()?) } else { None };
+        let decoded = char::decode_utf16(std::iter::once(first).chain(second)).next();
+        decoded.and_then(Result::ok).ok_or(self.error("half of a surrogate pair"))
+    }
+
+    fn code_unit(&mut self) -> Result<u16, JsonError> {
+        let digits = self.rest().strip_prefix(b"\\u").and_then(|rest| rest.get(..4));
+        let unit = digits.and_then(|digits| {
+            digits
+                .iter()
+                .try_fold(0, |unit, digit| Some(unit * 16 + char::from(*digit).to_digit(16)?))
+        });
+        let unit = unit.ok_or(self.error("a bad \\u escape"))?;
+        self.at += 6;
+        Ok(unit as u16)
+    }
+}

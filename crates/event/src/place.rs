@@ -1,0 +1,112 @@
+use std::fmt;
+
+/// Where in its source an event stands, borrowed (`Place<&str>`) or owned.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Place<S = String> {
+    /// The lane of [`Progress`](crate::Progress) that covers the event.
+    pub lane: S,
+    /// The binlog file, topic or input file; empty for a snapshot and for PostgreSQL's log.
+    pub log: S,
+    /// Where the transaction starts in the binlog, its commit LSN, the Kafka offset or the line.
+    pub offset: u64,
+    /// The GTID or transaction id, if any.
+    pub transaction: S,
+    /// The event's number in its transaction, message or chunk, from 0, counted before any rule.
+    pub ordinal: u64,
+    /// Commit time in TiCDC's form: Unix milliseconds `<< 18`, plus any logical counter.
+    pub commit_ts: u64,
+}
+
+const LOGICAL_BITS: u32 = 18;
+
+impl Place {
+    /// The `commit_ts` of a commit at these Unix milliseconds.
+    pub const fn commit_ts_at(millis: u64) -> u64 {
+        millis << LOGICAL_BITS
+    }
+
+    /// The Unix milliseconds of a `commit_ts`.
+    pub const fn millis_of(commit_ts: u64) -> u64 {
+        commit_ts >> LOGICAL_BITS
+    }
+
+    /// The same place, borrowed.
+    pub fn borrowed(&self) -> Place<&str> {
+        self.map(String::as_str)
+    }
+}
+
+impl Place<&str> {
+    /// The same place, owned.
+    pub fn owned(&self) -> Place {
+        self.map(|text| (*text).to_owned())
+    }
+}
+
+impl<S> Place<S> {
+    #[inline]
+    pub(crate) fn map<'a, T>(&'a self, mut convert: impl FnMut(&'a S) -> T) -> Place<T> {
+        Place {
+            lane: convert(&self.lane),
+            log: convert(&self.log),
+            offset: self.offset,
+            transaction: convert(&self.transaction),
+            ordinal: self.ordinal,
+            commit_ts: self.commit_ts,
+        }
+    }
+}
+
+/// Names one event of a source, the same on every replay.
+impl<S: AsRef<str>> fmt::Display for Place<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (lane, log) = (self.lane.as_ref(), self.log.as_ref());
+        // A Kafka lane is its topic plus a partition, and so says more than the log's name.
+        let name = if lane.starts_with(log) { lane } else { log };
+        write!(f, "{name}:{}", self.offset)?;
+        if self.ordinal > 0 {
+            write!(f, " row {}", self.ordinal + 1)?;
+        }
+        match self.transaction.as_ref() {
+            "" => Ok(()),
+            transaction => write!(f, " (transaction {transaction})"),
+        }
+    }
+}
+
+/// A message format.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Format {
+    /// canal-json, as TiCDC or Alibaba's canal writes it.
+    CanalJson,
+    /// Debezium's JSON envelope, without a schema.
+    DebeziumJson,
+    /// Debezium's JSON envelope under `payload`, beside its `schema`.
+    DebeziumJsonWithSchema,
+    /// Conduit's OpenCDC record.
+    Opencdc,
+    /// Bytes that are not looked into.
+    Raw,
+}
+
+/// A Kafka header.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Header {
+    /// The header's name, which may repeat.
+    pub name: String,
+    /// Its bytes.
+    pub value: Option<Vec<u8>>,
+}
+
+/// The message that an event was read from, kept for forwarding and for dead letters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message<'a> {
+    /// The Kafka key.
+    pub key: Option<&'a [u8]>,
+    /// The Kafka value or the line; `None` for a tombstone.
+    pub value: Option<&'a [u8]>,
+    /// The Kafka headers.
+    pub headers: &'a [Header],
+    /// Set when `value` is exactly one event in this format, and so can stand for it.
+    pub format: Option<Format>,
+}

@@ -1,0 +1,33 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A point in one lane. Only the lane's source can read the token or compare two positions.
+#[derive(Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// Where to resume reading. It holds no secret and is shown to users.
+    pub token: String,
+    /// How many events after the token are already covered, counted before any rule.
+    #[serde(default)]
+    pub rows: u64,
+}
+
+impl Position {
+    /// The position exactly at `token`.
+    pub fn at(token: impl Into<String>) -> Self {
+        Self { token: token.into(), rows: 0 }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rows {
+            0 => f.write_str(&self.token),
+            rows => write!(f, "{} and {rows} rows", self.token),
+        }
+    }
+}
+
+/// A position for each lane of one source: a log, a Kafka partition, a part of a table's copy.
+pub type Progress = BTreeMap<String, Position>;

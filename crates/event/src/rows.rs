@@ -1,0 +1,383 @@
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::cell::Span;
+use crate::{Cells, Format, Header, Image, Message, Place, TableSchema};
+
+/// What happened to a row.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub enum Operation {
+    /// A new row: only an after image.
+    #[default]
+    Insert,
+    /// A changed row: both images. Cells of the before image may be unknown, but not its key.
+    Update,
+    /// A removed row: only a before image.
+    Delete,
+    /// An existing row read by a snapshot: only an after image.
+    Snapshot,
+}
+
+impl Operation {
+    /// Whether such a change has a before image.
+    #[inline]
+    pub fn has_before(self) -> bool {
+        matches!(self, Self::Update | Self::Delete)
+    }
+
+    /// Whether such a change has an after image.
+    #[inline]
+    pub fn has_after(self) -> bool {
+        self != Self::Delete
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Head {
+    schema: u32,
+    group: u32,
+    first_cell: u32,
+    operation: Operation,
+    ordinal: u64,
+}
+
+/// What the rows of one transaction or message share.
+#[derive(Clone, Debug)]
+struct Group {
+    place: Place<Span>,
+    message: Option<StoredMessage>,
+}
+
+#[derive(Clone, Debug)]
+struct StoredMessage {
+    key: Span,
+    value: Span,
+    headers: Box<[Header]>,
+    format: Option<Format>,
+}
+
+/// Row changes of any number of tables, in source order, in a handful of buffers.
+///
+/// Call [`begin`](Self::begin) for each transaction or message, then [`row`](Self::row) for each
+/// of its changes.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    schemas: Vec<Arc<TableSchema>>,
+    schema_slots: HashMap<usize, u32>,
+    groups: Vec<Group>,
+    heads: Vec<Head>,
+    cells: Cells,
+    text: String,
+}
+
+impl Rows {
+    /// An empty list with room for as much as `self` holds, to be the next batch.
+    pub fn successor(&self) -> Self {
+        let room = |used: usize| (used + used / 8).min(2 * crate::BATCH_BYTES);
+        Self {
+            groups: Vec::with_capacity(room(self.groups.len())),
+            heads: Vec::with_capacity(room(self.heads.len())),
+            cells: Cells {
+                spans: Vec::with_capacity(room(self.cells.spans.len())),
+                data: Vec::with_capacity(room(self.cells.data.len())),
+            },
+            text: String::with_capacity(room(self.text.len())),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the rows, leaving a [`successor`](Self::successor).
+    pub fn take(&mut self) -> Self {
+        let next = self.successor();
+        std::mem::replace(self, next)
+    }
+
+    /// Sets the place of the rows that follow. Its `ordinal` is replaced by each row's own.
+    #[inline]
+    pub fn begin(&mut self, place: Place<&str>) {
+        let place = place.map(|part| {
+            let start = self.text.len();
+            self.text.push_str(part);
+            Span::new(start..self.text.len())
+        });
+        self.groups.push(Group { place, message: None });
+    }
+
+    /// As [`begin`](Self::begin), keeping a copy of the message that the rows come from.
+    #[inline]
+    pub fn begin_message(&mut self, place: Place<&str>, message: Message<'_>) {
+        self.begin(place);
+        let data = &mut self.cells.data;
+        let mut store = |bytes: Option<&[u8]>| bytes.map_or(Span::NULL, |b| Span::append(data, b));
+        let stored = StoredMessage {
+            key: store(message.key),
+            value: store(message.value),
+            headers: message.headers.into(),
+            format: message.format,
+        };
+        if let Some(group) = self.groups.last_mut() {
+            group.message = Some(stored);
+        }
+    }
+
+    /// Starts a row. Push its before image, then its after image, as the operation has them.
+    #[inline]
+    pub fn row(
+        &mut self,
+        schema: &Arc<TableSchema>,
+        operation: Operation,
+        ordinal: u64,
+    ) -> RowWriter<'_> {
+        if self.groups.is_empty() {
+            self.begin(Place::default());
+        }
+        let slot = *self.schema_slots.entry(Arc::as_ptr(schema).addr()).or_insert_with(|| {
+            self.schemas.push(Arc::clone(schema));
+            self.schemas.len() as u32 - 1
+        });
+        let head = Head {
+            schema: slot,
+            group: self.groups.len() as u32 - 1,
+            first_cell: self.cells.len() as u32,
+            operation,
+            ordinal,
+        };
+        let images = usize::from(operation.has_before()) + usize::from(operation.has_after());
+        RowWriter { expected: images * schema.columns.len(), head, rows: self }
+    }
+
+    /// Drops every row after the first `len`, as when a later row of their message is bad.
+    pub fn truncate(&mut self, len: usize) {
+        self.heads.truncate(len);
+    }
+
+    /// The number of rows.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.heads.len()
+    }
+
+    /// Whether there is no row.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    /// The memory in use, to be compared with [`BATCH_BYTES`](crate::BATCH_BYTES).
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.cells.bytes()
+            + self.text.len()
+            + size_of_val(self.heads.as_slice())
+            + size_of_val(self.groups.as_slice())
+    }
+
+    /// The distinct schemas of the rows, indexed by [`Row::schema_slot`].
+    pub fn schemas(&self) -> &[Arc<TableSchema>] {
+        &self.schemas
+    }
+
+    /// The row at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<Row<'_>> {
+        self.heads.get(index).map(|head| Row { rows: self, head })
+    }
+
+    /// Every row, in order.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> + DoubleEndedIterator {
+        self.heads.iter().map(|head| Row { rows: self, head })
+    }
+}
+
+/// A row had the wrong number of cells for its schema.
+#[derive(Debug, thiserror::Error)]
+#[error("a row has {found} values where its table's columns need {expected}")]
+pub struct WidthError {
+    expected: usize,
+    found: usize,
+}
+
+/// Takes the cells of one row. The row exists only once [`finish`](Self::finish) succeeds.
+pub struct RowWriter<'a> {
+    rows: &'a mut Rows,
+    head: Head,
+    expected: usize,
+}
+
+impl RowWriter<'_> {
+    /// Appends, without copying, a range of the value given to [`Rows::begin_message`].
+    #[inline]
+    pub fn push_from_message(&mut self, range: Range<usize>) {
+        let message = self.rows.groups.last().and_then(|group| group.message.as_ref());
+        let base = message.map_or(0, |message| message.value.range().start);
+        self.rows.cells.spans.push(Span::new(base + range.start..base + range.end));
+    }
+
+    /// Appends, without copying, this row's cell number `index` again.
+    #[inline]
+    pub fn push_again(&mut self, index: usize) {
+        let spans = &mut self.rows.cells.spans;
+        if let Some(span) = spans.get(self.head.first_cell as usize + index).copied() {
+            spans.push(span);
+        }
+    }
+
+    /// The cells pushed to this row so far.
+    #[inline]
+    pub fn pushed(&self) -> Image<'_> {
+        self.rows.cells.slice(self.head.first_cell as usize..self.rows.cells.len())
+    }
+
+    /// Adds the row.
+    #[inline]
+    pub fn finish(self) -> Result<(), WidthError> {
+        let found = self.rows.cells.len().saturating_sub(self.head.first_cell as usize);
+        if found != self.expected {
+            return Err(WidthError { expected: self.expected, found });
+        }
+        self.rows.heads.push(self.head);
+        Ok(())
+    }
+}
+
+impl Deref for RowWriter<'_> {
+    type Target = Cells;
+
+    #[inline]
+    fn deref(&self) -> &Cells {
+        &self.rows.cells
+    }
+}
+
+impl DerefMut for RowWriter<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Cells {
+        &mut self.rows.cells
+    }
+}
+
+/// One change in a [`Rows`].
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    rows: &'a Rows,
+    head: &'a Head,
+}
+
+impl<'a> Row<'a> {
+    /// The table as it was when the row changed.
+    #[inline]
+    pub fn schema(&self) -> &'a Arc<TableSchema> {
+        &self.rows.schemas[self.schema_slot()]
+    }
+
+    /// The index of that schema in [`Rows::schemas`].
+    #[inline]
+    pub fn schema_slot(&self) -> usize {
+        self.head.schema as usize
+    }
+
+    /// What happened.
+    #[inline]
+    pub fn operation(&self) -> Operation {
+        self.head.operation
+    }
+
+    /// The row before an update or delete.
+    #[inline]
+    pub fn before(&self) -> Option<Image<'a>> {
+        self.operation().has_before().then(|| self.image(0))
+    }
+
+    /// The row after anything but a delete.
+    #[inline]
+    pub fn after(&self) -> Option<Image<'a>> {
+        self.operation().has_after().then(|| self.image(usize::from(self.operation().has_before())))
+    }
+
+    #[inline]
+    fn image(&self, number: usize) -> Image<'a> {
+        let width = self.schema().columns.len();
+        let start = self.head.first_cell as usize + number * width;
+        self.rows.cells.slice(start..start + width)
+    }
+
+    #[inline]
+    fn group(&self) -> &'a Group {
+        &self.rows.groups[self.head.group as usize]
+    }
+
+    /// [`Place::commit_ts`], without the rest.
+    #[inline]
+    pub fn commit_ts(&self) -> u64 {
+        self.group().place.commit_ts
+    }
+
+    /// Where the change stands in its source.
+    #[inline]
+    pub fn place(&self) -> Place<&'a str> {
+        let text = &self.rows.text;
+        let place = self.group().place.map(|span| text.get(span.range()).unwrap_or_default());
+        Place { ordinal: self.head.ordinal, ..place }
+    }
+
+    /// The message that the change was read from, unless it came from a database.
+    #[inline]
+    pub fn message(&self) -> Option<Message<'a>> {
+        let data = &self.rows.cells.data;
+        self.group().message.as_ref().map(|stored| Message {
+            key: stored.key.bytes(data),
+            value: stored.value.bytes(data),
+            headers: &stored.headers,
+            format: stored.format,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Cell, Column, DataType, TableName};
+
+    fn schema() -> Arc<TableSchema> {
+        let columns = vec![Column::new("id", DataType::INT), Column::new("note", DataType::Text)];
+        Arc::new(TableSchema::new(TableName::new("s", "t"), columns, vec![0]))
+    }
+
+    #[test]
+    fn an_update_keeps_both_images_and_its_place() {
+        let mut rows = Rows::default();
+        let place = Place { lane: "log", log: "binlog.7", offset: 4, ..Place::default() };
+        rows.begin_message(place, Message { value: Some(b"abcdef"), ..Message::default() });
+        let mut row = rows.row(&schema(), Operation::Update, 2);
+        row.push(Cell::Value(b"1"));
+        row.push(Cell::Unknown);
+        row.push_again(0);
+        row.push_from_message(2..4);
+        row.finish().unwrap();
+
+        let row = rows.get(0).unwrap();
+        let cells = |image: Option<Image<'_>>| format!("{:?}", image.unwrap());
+        assert_eq!(cells(row.before()), format!("{:?}", [Cell::Value(b"1"), Cell::Unknown]));
+        assert_eq!(cells(row.after()), format!("{:?}", [Cell::Value(b"1"), Cell::Value(b"cd")]));
+        assert_eq!(row.place().to_string(), "binlog.7:4 row 3");
+        assert_eq!(row.message().unwrap().key, None);
+    }
+
+    #[test]
+    fn a_short_row_is_refused_and_harms_no_later_one() {
+        let (mut rows, schema) = (Rows::default(), schema());
+        let mut row = rows.row(&schema, Operation::Insert, 0);
+        row.push(Cell::Null);
+        assert!(row.finish().is_err());
+        let mut row = rows.row(&schema, Operation::Delete, 1);
+        row.push(Cell::Value(b""));
+        row.push(Cell::Null);
+        row.finish().unwrap();
+        assert_eq!(rows.len(), 1);
+        let before: Vec<_> = rows.get(0).unwrap().before().unwrap().cells().collect();
+        assert_eq!(before, [Cell::Value(b""), Cell::Null]);
+    }
+}
