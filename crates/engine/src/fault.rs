@@ -1,0 +1,100 @@
+use std::fmt;
+
+/// What happens after a fault.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum FaultKind {
+    /// The cause may pass: reconnect and replay from the checkpoint.
+    Transient,
+    /// Replaying would give the same result, so the run stops.
+    Definite,
+}
+
+/// Something that went wrong, told so that whoever is on call can act. It never holds a secret.
+#[derive(Clone, Debug)]
+pub struct Fault(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: FaultKind,
+    cause: String,
+    remedy: Option<String>,
+    within: Option<String>,
+    table: Option<String>,
+    position: Option<String>,
+}
+
+impl Fault {
+    /// A fault whose cause may pass.
+    pub fn transient(cause: impl fmt::Display) -> Self {
+        Self::new(FaultKind::Transient, cause.to_string())
+    }
+
+    /// A fault that stops the run.
+    pub fn definite(cause: impl fmt::Display) -> Self {
+        Self::new(FaultKind::Definite, cause.to_string())
+    }
+
+    fn new(kind: FaultKind, cause: String) -> Self {
+        Self(Box::new(Details {
+            kind,
+            cause,
+            remedy: None,
+            within: None,
+            table: None,
+            position: None,
+        }))
+    }
+
+    /// Says what to do about it. Like the other additions, the first one given stays.
+    #[must_use]
+    pub fn remedy(mut self, remedy: impl fmt::Display) -> Self {
+        self.0.remedy.get_or_insert_with(|| remedy.to_string());
+        self
+    }
+
+    /// Names the table.
+    #[must_use]
+    pub fn table(mut self, table: impl fmt::Display) -> Self {
+        self.0.table.get_or_insert_with(|| table.to_string());
+        self
+    }
+
+    /// Names the position in the source.
+    #[must_use]
+    pub fn at(mut self, position: impl fmt::Display) -> Self {
+        self.0.position.get_or_insert_with(|| position.to_string());
+        self
+    }
+
+    /// Names the source or sink. The engine does this for what they return.
+    #[must_use]
+    pub fn within(mut self, part: impl fmt::Display) -> Self {
+        self.0.within.get_or_insert_with(|| part.to_string());
+        self
+    }
+
+    pub fn kind(&self) -> FaultKind {
+        self.0.kind
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { cause, remedy, within, table, position, .. } = &*self.0;
+        let context: Vec<String> = [("", within), ("table ", table), ("at ", position)]
+            .into_iter()
+            .filter_map(|(label, text)| Some(format!("{label}{}", text.as_ref()?)))
+            .collect();
+        if !context.is_empty() {
+            write!(f, "{}: ", context.join(", "))?;
+        }
+        f.write_str(cause)?;
+        remedy.iter().try_for_each(|remedy| write!(f, "\n  fix: {remedy}"))
+    }
+}
+
+impl std::error::Error for Fault {}

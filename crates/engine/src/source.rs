@@ -1,0 +1,104 @@
+//! The contract between a source and the engine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowyard_event::{Batch, Place, Position, Progress, TableName};
+
+use crate::{Fault, Lanes};
+
+/// Reads changes from one outside system, on a thread of its own. Making one opens no connection.
+pub trait Source: Send {
+    /// Connects, resumes from [`Feed::resume`], and pushes batches in source order until
+    /// [`Feed::stopping`], the end of the input, or under [`Feed::until_end`] the position that the
+    /// source had when it first connected.
+    ///
+    /// A source pushes a partial batch as soon as it has nothing more to read, looks at `stopping`
+    /// a few times a second, and pushes bare progress when its stream is quiet or filtered.
+    /// Before it returns `Ok` it calls [`Feed::settle`] and confirms what is stored.
+    ///
+    /// After a transient fault the engine stores what was pushed, waits, and calls this again. A
+    /// fault from before the first [`Feed::claim`] of the process ends the run instead, so that a
+    /// wrong address is reported at once.
+    fn run(&mut self, feed: &mut dyn Feed) -> Result<(), Fault>;
+
+    /// How this source's positions compare.
+    fn order(&self) -> Arc<dyn PositionOrder>;
+}
+
+/// Compares a source's positions, so that a sink is not sent again what it already holds.
+/// It is asked only while a sink is ahead of the source. Unrelated positions cover nothing.
+pub trait PositionOrder: Send + Sync {
+    /// Whether the event at `place` is at or before `held`, which is in the same lane.
+    fn covers(&self, held: &Position, place: Place<&str>) -> bool;
+
+    /// Whether `position` covers everything that `other` does.
+    fn includes(&self, lane: &str, position: &Position, other: &Position) -> bool;
+}
+
+/// What the last checkpoint holds for a source. Empty on its first run.
+#[derive(Clone, Debug, Default)]
+pub struct Resume {
+    pub progress: Progress,
+    /// What its batches put in [`Batch::state`].
+    pub state: BTreeMap<String, String>,
+}
+
+/// What only the source knows about its own health.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SourceReport {
+    /// Everything that the source has is pushed.
+    CaughtUp,
+    /// How far the current copies are. The total is an estimate.
+    Snapshot { tables_done: u64, tables: u64, rows_done: u64, rows: u64 },
+    /// Log bytes that the server keeps for this reader.
+    RetainedBytes(u64),
+}
+
+/// The engine, as a source sees it. A fault from any method means that the run is ending: the
+/// source returns it unchanged.
+pub trait Feed {
+    /// The pipeline's name and the source's, for naming slots, groups and replica ids.
+    fn names(&self) -> (&str, &str);
+
+    /// The stored progress and state.
+    fn resume(&self) -> Resume;
+
+    /// Whether any rule can deliver this table. Other tables need no decoding and no copy.
+    fn selector(&self) -> Arc<dyn Fn(&TableName) -> bool + Send + Sync>;
+
+    /// Makes this process the only writer of these lanes, once connected and before pushing from
+    /// them. Returns the position of each sink that stores one; the engine spares each sink the
+    /// events that it holds, so the source need not look.
+    fn claim(&mut self, lanes: Lanes) -> Result<Vec<Progress>, Fault>;
+
+    /// Gives up lanes that a rebalance took away. Call [`settle`](Self::settle) first.
+    fn release(&mut self, lanes: &[String]) -> Result<(), Fault>;
+
+    /// Routes a batch and queues it for the sinks, first waiting for room.
+    fn push(&mut self, batch: Batch) -> Result<(), Fault>;
+
+    /// Waits up to `patience` until `push` would not wait, for a source that must keep talking to
+    /// its server meanwhile.
+    fn wait_for_room(&mut self, patience: Duration) -> Result<bool, Fault>;
+
+    /// The progress that every sink has made durable and that is stored. Only this may be
+    /// confirmed to the server.
+    fn stored(&self) -> Progress;
+
+    /// Hurries everything pushed into a checkpoint, waiting up to `patience`. True once it is.
+    fn settle(&mut self, patience: Duration) -> Result<bool, Fault>;
+
+    /// Tables to copy again. The engine forgets them once the next batch pushed is stored, so that
+    /// batch's state must record them.
+    fn take_backfills(&mut self) -> Vec<TableName>;
+
+    /// Whether the run was asked to end.
+    fn stopping(&self) -> bool;
+
+    /// Whether to end at the position that the source had at start-up.
+    fn until_end(&self) -> bool;
+
+    fn report(&mut self, report: SourceReport);
+}

@@ -1,0 +1,191 @@
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::secret::expand;
+use crate::{Secret, SettingError};
+
+/// The kind of system that a URL names.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Scheme {
+    Mysql,
+    Postgres,
+    Kafka,
+    Sqlite,
+    File,
+    /// `-`: standard input or output.
+    Stdio,
+    /// `generator:`: made-up records.
+    Generator,
+    /// `log:`: the process's log.
+    Log,
+}
+
+impl Scheme {
+    /// Whether a sink of this kind keeps tables rather than messages.
+    pub fn is_sql(self) -> bool {
+        matches!(self, Self::Mysql | Self::Postgres | Self::Sqlite)
+    }
+}
+
+/// Where a source or sink is. `${VAR}` expands when connecting.
+// It has no query: `config` moves parameters into the settings. It prints without its password.
+#[derive(Clone, Default, Eq, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Url(String);
+
+/// A URL's parts, with variables expanded and percent escapes decoded.
+#[derive(Clone, Debug, Default)]
+pub struct Address {
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    /// `host[:port]`, several for Kafka.
+    pub hosts: Vec<String>,
+    /// The database, the topics or the file, without the slash that follows the hosts.
+    pub path: String,
+}
+
+/// A URL's parts as written.
+#[derive(Default)]
+struct Parts<'a> {
+    scheme: &'a str,
+    user: Option<&'a str>,
+    password: Option<&'a str>,
+    hosts: Option<&'a str>,
+    path: &'a str,
+}
+
+impl Url {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// The text as written, password included.
+    pub fn written(&self) -> &str {
+        &self.0
+    }
+
+    /// `None` for a scheme that rowyard does not know.
+    pub fn scheme(&self) -> Option<Scheme> {
+        Some(match self.parts().scheme.to_ascii_lowercase().as_str() {
+            "mysql" | "mariadb" => Scheme::Mysql,
+            "postgres" | "postgresql" => Scheme::Postgres,
+            "kafka" => Scheme::Kafka,
+            "sqlite" => Scheme::Sqlite,
+            "file" => Scheme::File,
+            "-" => Scheme::Stdio,
+            "generator" => Scheme::Generator,
+            "log" => Scheme::Log,
+            _ => return None,
+        })
+    }
+
+    /// Splits first and expands afterwards, so a variable's value needs no escaping.
+    pub fn resolve(&self) -> Result<Address, SettingError> {
+        let parts = self.parts();
+        let decoded =
+            |text| expand(text, |text| percent_decode_str(text).decode_utf8_lossy().into_owned());
+        let hosts = decoded(parts.hosts.unwrap_or_default())?;
+        Ok(Address {
+            user: parts.user.map(decoded).transpose()?,
+            password: parts.password.map(decoded).transpose()?.as_deref().map(Secret::literal),
+            hosts: hosts
+                .split(',')
+                .map(str::trim)
+                .filter(|host| !host.is_empty())
+                .map(str::to_owned)
+                .collect(),
+            path: match parts.hosts {
+                Some(_) => decoded(parts.path)?,
+                None => expand(parts.path, str::to_owned)?,
+            },
+        })
+    }
+
+    fn parts(&self) -> Parts<'_> {
+        let (scheme, rest) = self.0.split_once(':').unwrap_or((&self.0, ""));
+        let local = scheme.eq_ignore_ascii_case("file") || scheme.eq_ignore_ascii_case("sqlite");
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        if local || rest.is_empty() {
+            return Parts { scheme, path: rest, ..Parts::default() };
+        }
+        // The last `@` ends the credentials, so that an unescaped `@` or `/` stays in the password.
+        let (credentials, rest) =
+            rest.rsplit_once('@').map_or((None, rest), |(c, rest)| (Some(c), rest));
+        let split = credentials.map(|c| c.split_once(':').map_or((c, None), |(u, p)| (u, Some(p))));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        Parts {
+            scheme,
+            user: split.map(|(user, _)| user),
+            password: split.and_then(|(_, password)| password),
+            hosts: Some(hosts),
+            path,
+        }
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Parts { scheme, user, password, hosts, path } = self.parts();
+        let Some(hosts) = hosts else {
+            return f.write_str(&self.0);
+        };
+        write!(f, "{scheme}://")?;
+        if let Some(user) = user {
+            write!(f, "{user}{}@", if password.is_some() { ":***" } else { "" })?;
+        }
+        let path = path.split('?').next().unwrap_or_default();
+        let hosts = hosts.split('?').next().unwrap_or_default();
+        write!(f, "{hosts}{}{path}", if path.is_empty() { "" } else { "/" })
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Address {
+    /// The first host and its port. IPv6 brackets are removed.
+    pub fn host_and_port(&self, default_port: u16) -> Result<(String, u16), SettingError> {
+        let host =
+            self.hosts.first().ok_or_else(|| SettingError("the URL names no host".into()))?;
+        let (name, port) = match host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
+            Some((name, port)) => (
+                name,
+                port.parse().map_err(|_| SettingError("the URL's port is not a number".into()))?,
+            ),
+            None => (host.as_str(), default_port),
+        };
+        Ok((name.trim_matches(['[', ']']).to_owned(), port))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_may_hold_anything_and_is_never_shown() {
+        let url = Url::new("mysql://cdc:p@s/s:%41${CARGO_PKG_NAME}@[::1]:3307/shop");
+        let address = url.resolve().unwrap();
+        assert_eq!(address.password.clone().unwrap().reveal().unwrap(), "p@s/s:Arowyard-settings");
+        assert_eq!(address.host_and_port(3306).unwrap(), ("::1".to_owned(), 3307));
+        assert_eq!(address.path, "shop");
+        assert_eq!(format!("{url:?}"), "mysql://cdc:***@[::1]:3307/shop");
+        assert!(!format!("{address:?}").contains("p@s"));
+    }
+
+    #[test]
+    fn local_paths_are_taken_as_written() {
+        for (url, path) in
+            [("file:a@b%41", "a@b%41"), ("file:///tmp/x", "/tmp/x"), ("sqlite:x.db", "x.db")]
+        {
+            assert_eq!(Url::new(url).resolve().unwrap().path, path);
+        }
+        assert_eq!(Url::new("-").scheme(), Some(Scheme::Stdio));
+    }
+}
