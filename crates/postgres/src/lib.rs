@@ -1,1 +1,3 @@
 //! PostgreSQL as source and sink.
+
+pub mod connection;

@@ -1,0 +1,227 @@
+//! Connecting to PostgreSQL, quoting for it, and telling its passing errors from its lasting ones.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use openssl::error::ErrorStack;
+use openssl::pkey::PKey;
+use openssl::ssl::{ConnectConfiguration, SslConnector, SslMethod, SslVerifyMode};
+use openssl::x509::X509;
+use openssl::x509::store::X509StoreBuilder;
+use postgres::config::SslMode;
+use postgres::{Client, Config, NoTls};
+use postgres_openssl::MakeTlsConnector;
+use rowyard_engine::Fault;
+use rowyard_settings::{Secret, SettingError, Tls, TlsMode, Url};
+
+/// What every session sets, so that a value has one text whatever the server's defaults are.
+pub const SESSION_SETTINGS: [(&str, &str); 7] = [
+    ("DateStyle", "ISO,YMD"),
+    ("IntervalStyle", "postgres"),
+    ("TimeZone", "UTC"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "hex"),
+    ("standard_conforming_strings", "on"),
+    ("client_min_messages", "warning"),
+];
+
+/// How long a server may take to accept a connection.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// A server and the credentials for it, with variables and files read.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub database: String,
+    pub password: Option<String>,
+    pub tls_mode: TlsMode,
+    /// Absent when TLS is disabled.
+    connector: Option<SslConnector>,
+}
+
+impl Endpoint {
+    /// Opens no connection. `password` replaces the URL's.
+    pub fn new(url: &Url, password: Option<&Secret>, tls: Option<&Tls>) -> Result<Self, Fault> {
+        let address = url.resolve().map_err(Fault::definite)?;
+        let (host, port) = address.host_and_port(5432).map_err(Fault::definite)?;
+        let password = password.or(address.password.as_ref()).map(Secret::reveal);
+        let user = address.user.unwrap_or_else(|| "postgres".to_owned());
+        let tls_mode = tls.map_or(TlsMode::Prefer, |tls| tls.mode.unwrap_or(TlsMode::VerifyFull));
+        Ok(Self {
+            host,
+            port,
+            database: if address.path.is_empty() { user.clone() } else { address.path },
+            user,
+            password: password.transpose().map_err(Fault::definite)?,
+            tls_mode,
+            connector: (tls_mode != TlsMode::Disable)
+                .then(|| connector(tls_mode, tls.unwrap_or(&Tls::default())))
+                .transpose()?,
+        })
+    }
+
+    /// One TLS handshake's settings, for a connection that speaks the protocol itself: call
+    /// `.connect(&endpoint.host, stream)` on it. `None` when TLS is disabled.
+    pub fn handshake(&self) -> Result<Option<ConnectConfiguration>, Fault> {
+        let Some(connector) = &self.connector else {
+            return Ok(None);
+        };
+        let handshake = connector.configure().map_err(Fault::definite)?;
+        Ok(Some(handshake.verify_hostname(self.tls_mode == TlsMode::VerifyFull)))
+    }
+
+    /// A new session under [`SESSION_SETTINGS`].
+    pub fn connect(&self) -> Result<Client, Fault> {
+        let mut client = self.open().map_err(|error| {
+            let Self { host, port, .. } = self;
+            fault(&format!("cannot connect to PostgreSQL at {host}:{port}"), &error)
+                .remedy("check the URL, and that the server is running and reachable")
+        })?;
+        let settings =
+            SESSION_SETTINGS.map(|(name, value)| format!("SET {name} = {};", literal(value)));
+        client
+            .batch_execute(&settings.concat())
+            .map_err(|error| fault("cannot set up the session", &error))?;
+        Ok(client)
+    }
+
+    fn open(&self) -> Result<Client, postgres::Error> {
+        let mut config = Config::new();
+        config
+            .host(&self.host)
+            .port(self.port)
+            .user(&self.user)
+            .dbname(&self.database)
+            .application_name("rowyard")
+            .connect_timeout(CONNECT_TIMEOUT)
+            .keepalives_idle(KEEPALIVE)
+            .keepalives_interval(KEEPALIVE)
+            .keepalives_retries(3)
+            .ssl_mode(match self.tls_mode {
+                TlsMode::Disable => SslMode::Disable,
+                TlsMode::Prefer => SslMode::Prefer,
+                _ => SslMode::Require,
+            });
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        let Some(connector) = &self.connector else {
+            return config.connect(NoTls);
+        };
+        let verify_host = self.tls_mode == TlsMode::VerifyFull;
+        let mut tls = MakeTlsConnector::new(connector.clone());
+        tls.set_callback(move |handshake, _| {
+            handshake.set_verify_hostname(verify_host);
+            Ok(())
+        });
+        config.connect(tls)
+    }
+}
+
+fn connector(mode: TlsMode, tls: &Tls) -> Result<SslConnector, Fault> {
+    let unusable = |what: &'static str| {
+        move |error: ErrorStack| {
+            let reason = error.errors().first().and_then(|error| error.reason());
+            Fault::definite(format!("cannot use the TLS {what}: {}", reason.unwrap_or("not PEM")))
+                .remedy("give a PEM file's path or PEM text; a key must not be encrypted")
+        }
+    };
+    let certificates = |secret: &Secret, what| {
+        let chain = X509::stack_from_pem(&pem(secret)?).map_err(unusable(what))?;
+        if chain.is_empty() {
+            return Err(Fault::definite(format!("the TLS {what} holds no PEM certificate")));
+        }
+        Ok(chain)
+    };
+    let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(Fault::definite)?;
+    if !matches!(mode, TlsMode::VerifyCa | TlsMode::VerifyFull) {
+        builder.set_verify(SslVerifyMode::NONE);
+    }
+    if let Some(ca) = &tls.ca {
+        let mut store = X509StoreBuilder::new().map_err(Fault::definite)?;
+        for certificate in certificates(ca, "ca")? {
+            store.add_cert(certificate).map_err(unusable("ca"))?;
+        }
+        builder.set_cert_store(store.build());
+    }
+    match (&tls.cert, &tls.key) {
+        (None, None) => {}
+        (Some(cert), Some(key)) => {
+            let mut chain = certificates(cert, "cert")?;
+            builder.set_certificate(&chain.remove(0)).map_err(unusable("cert"))?;
+            for issuer in chain {
+                builder.add_extra_chain_cert(issuer).map_err(unusable("cert"))?;
+            }
+            // Without a passphrase of its own, OpenSSL would ask the terminal for one.
+            let key = PKey::private_key_from_pem_passphrase(&pem(key)?, b"");
+            builder
+                .set_private_key(key.map_err(unusable("key"))?.as_ref())
+                .map_err(unusable("key"))?;
+        }
+        _ => return Err(Fault::definite("a client certificate needs both tls.cert and tls.key")),
+    }
+    Ok(builder.build())
+}
+
+fn pem(secret: &Secret) -> Result<Vec<u8>, Fault> {
+    let text = secret.reveal().map_err(|SettingError(cause)| Fault::definite(cause))?;
+    if text.contains("-----BEGIN") {
+        return Ok(text.into_bytes());
+    }
+    // What is not a path may be a mangled key, which must not be shown.
+    let shown = if text.len() < 200 && !text.contains('\n') { &text } else { "a TLS file" };
+    std::fs::read(&text).map_err(|error| Fault::definite(format!("cannot read {shown}: {error}")))
+}
+
+/// A name as a quoted identifier.
+pub fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Text as a string literal, under `standard_conforming_strings`.
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The fault for a client error. `doing` reads like "cannot list the tables".
+pub fn fault(doing: &str, error: &postgres::Error) -> Fault {
+    if let Some(server) = error.as_db_error() {
+        let detail = server.detail().map(|detail| format!(" ({detail})")).unwrap_or_default();
+        let cause = format!("{doing}: {}{detail}", server.message());
+        return server_fault(server.code().code(), &cause);
+    }
+    let source = error.source().map(|source| format!(": {source}")).unwrap_or_default();
+    let cause = format!("{doing}: {error}{source}");
+    let broken = error.is_closed() || error.source().is_some_and(|e| e.is::<std::io::Error>());
+    if cause.contains("certificate") || cause.contains("does not support TLS") {
+        Fault::definite(cause).remedy("check tls.mode, tls.ca and the host name in the URL")
+    } else if cause.contains("password missing") {
+        Fault::definite(cause).remedy("give a password in the URL, or as `password`")
+    } else if broken || cause.contains("TLS handshake") || cause.contains("timeout") {
+        Fault::transient(cause)
+    } else {
+        Fault::definite(cause)
+    }
+}
+
+/// The fault for an error that the server reported under the SQLSTATE `code`.
+pub fn server_fault(code: &str, cause: &str) -> Fault {
+    let (transient, definite) = (Fault::transient(cause), Fault::definite(cause));
+    match (code.get(..2).unwrap_or_default(), code) {
+        (_, "08P01") => definite,
+        (_, "53100") => transient.remedy("free disk space on the server"),
+        (_, "53300") => transient.remedy("close other connections, or raise max_connections"),
+        (_, "25006") => transient.remedy("point the URL at the primary"),
+        // Connections, rollbacks, resources, shutdowns, I/O, locks, and objects in use.
+        ("08" | "40" | "53" | "57" | "58", _) | (_, "25P03" | "25P04" | "55P03" | "55006") => {
+            transient
+        }
+        ("28", _) => definite.remedy("check the user and password, and the server's pg_hba.conf"),
+        (_, "3D000") => definite.remedy("create the database, or correct its name in the URL"),
+        (_, "42501") => definite.remedy("grant the user that privilege"),
+        _ => definite,
+    }
+}
