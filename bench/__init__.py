@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks. Run them with scripts/bench."""

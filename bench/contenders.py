@@ -1,0 +1,142 @@
+"""How each program is configured and started."""
+
+import json
+import shlex
+from collections.abc import Mapping
+
+from .backlogs import Backlog
+from .database import PUBLICATION
+from .kafka import KCAT_READ, Broker, topic_prefix
+from .lab import ACKS, COMPRESSION, PARTITIONS, ROOT, Lab, Run, output_of
+from .measure import Command
+
+Settings = Mapping[str, object]
+
+ALL_TABLES = "bench_*.*"
+JAVA_PRODUCER = {
+    "producer.acks": ACKS,
+    "producer.enable.idempotence": "true",
+    "producer.compression.type": COMPRESSION,
+    "producer.batch.size": 262144,
+    "producer.linger.ms": 50,
+    "producer.buffer.memory": 64 << 20,
+}
+
+
+def rowyard(lab: Lab, run: Run, source: Settings, sink: Settings, routes: list[Settings], *flags: str) -> Command:
+    pipeline = {"version": 1, "name": run.name, "sources": {"in": source}, "sinks": {"out": sink}, "routes": routes}
+    # A JSON value is valid YAML.
+    config = run.write("pipeline.yaml", "".join(f"{key}: {json.dumps(value)}\n" for key, value in pipeline.items()))
+    return [lab.rowyard, "run", config, "--state", run.dir / "state", *flags]
+
+
+def database_source(run: Run, backlog: Backlog) -> Settings:
+    source = {"url": backlog.db.url, "tables": [ALL_TABLES], "start": backlog.start}
+    return source | ({"slot": run.name, "publication": PUBLICATION} if backlog.db.kind == "postgres" else {})
+
+
+def kafka_sink(broker: Broker, message_format: str = "debezium-json") -> Settings:
+    shared = {"partitions": PARTITIONS, "compression": COMPRESSION, "acks": ACKS}
+    return {"url": broker.url, "format": message_format, **shared}
+
+
+def table_routes(run: Run, rules: int = 1) -> list[Settings]:
+    """A topic per table name. The rule that matches comes last."""
+    misses: list[Settings] = [{"tables": f"bench_*.other{n}_*", "target": f"other{n}"} for n in range(rules - 1)]
+    return [*misses, {"tables": ALL_TABLES, "target": topic_prefix(run) + "{table}"}]
+
+
+def java(project: str, *args: str) -> Command:
+    jars = output_of([ROOT / "scripts/lib/java-project", ROOT / "bench/peers" / project])
+    options = ["-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    return ["java", *options, "-cp", f"{jars}/*", *args]
+
+
+def properties(run: Run, name: str, settings: Settings) -> str:
+    return str(run.write(f"{name}.properties", "".join(f"{key}={value}\n" for key, value in settings.items())))
+
+
+def debezium(run: Run, broker: Broker, backlog: Backlog) -> Command:
+    """A standalone Connect worker, tuned for throughput on a backlog and for latency on a live stream."""
+    is_live = backlog.start == "latest"
+    worker = {
+        "bootstrap.servers": broker.address,
+        "listeners": "http://127.0.0.1:0",
+        "plugin.discovery": "service_load",
+        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "key.converter.schemas.enable": "false",
+        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter.schemas.enable": "false",
+        "offset.storage.file.filename": run.dir / "offsets",
+        "offset.flush.interval.ms": 5000,
+        **JAVA_PRODUCER,
+        **({"producer.linger.ms": 1} if is_live else {}),
+    }
+    connector = {
+        "name": run.name,
+        "topic.prefix": run.name,
+        "database.hostname": "127.0.0.1",
+        "database.port": backlog.db.port,
+        "table.include.list": "bench_.*",
+        "tombstones.on.delete": "false",
+        "extended.headers.enabled": "false",
+        "max.batch.size": 8192,
+        "max.queue.size": 32768,
+        "poll.interval.ms": 5 if is_live else 50,
+        **(debezium_postgres if backlog.db.kind == "postgres" else debezium_mysql)(run, backlog.start),
+    }
+    files = properties(run, "worker", worker), properties(run, "connector", connector)
+    return java("connect", "org.apache.kafka.connect.cli.ConnectStandalone", *files)
+
+
+def debezium_mysql(run: Run, start: str) -> Settings:
+    return {
+        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+        "database.user": "root",
+        "database.server.id": 1,
+        "database.ssl.mode": "disabled",
+        "include.schema.changes": "false",
+        "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",
+        "schema.history.internal.file.filename": run.dir / "history",
+        "snapshot.mode": {"earliest": "configuration_based", "snapshot": "initial", "latest": "no_data"}[start],
+        "snapshot.mode.configuration.based.start.stream": "true",
+    }
+
+
+def debezium_postgres(run: Run, start: str) -> Settings:
+    return {
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.user": "postgres",
+        "database.dbname": "postgres",
+        "database.sslmode": "disable",
+        "plugin.name": "pgoutput",
+        "slot.name": run.name,
+        "publication.name": PUBLICATION,
+        "snapshot.mode": "initial" if start == "snapshot" else "no_data",
+    }
+
+
+def kafka_streams(run: Run, broker: Broker, topic: str) -> Command:
+    settings = {
+        "application.id": run.name,
+        "bootstrap.servers": broker.address,
+        "state.dir": run.dir / "state",
+        "commit.interval.ms": 5000,
+        "consumer.max.poll.records": 5000,
+        "consumer.max.partition.fetch.bytes": 4 << 20,
+        **JAVA_PRODUCER,
+    }
+    return java("streams", "Split", properties(run, "streams", settings), topic, topic_prefix(run))
+
+
+def kcat_pipe(broker: Broker, source: str, target: str) -> Command:
+    kcat = ["kcat", "-b", broker.address]
+    read = [*kcat, *KCAT_READ, "-t", source]
+    write = [*kcat, "-P", "-t", target, "-z", COMPRESSION, f"-Xacks={ACKS}", "-Xenable.idempotence=true"]
+    return ["bash", "-o", "pipefail", "-c", f"{shlex.join(read)} | {shlex.join([*write, '-Xlinger.ms=50'])}"]
+
+
+def pg_recvlogical(run: Run, backlog: Backlog) -> Command:
+    end = f"{backlog.log_end >> 32:X}/{backlog.log_end & 0xFFFFFFFF:X}"
+    stream = ["--start", "--no-loop", f"--slot={run.name}", f"--endpos={end}", "--file=/dev/null"]
+    return ["pg_recvlogical", "-d", backlog.db.url, *stream, "-oproto_version=1", f"-opublication_names={PUBLICATION}"]

@@ -1,0 +1,152 @@
+"""Every comparison, and the targets that rowyard is held to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import drain, latency, merge
+from .backlogs import Backlog, change_log, full_tables, one_transaction
+from .changes import TRANSACTION, Shape
+from .lab import Lab, Run
+from .measure import Figures
+
+Side = Callable[[Lab, Run], Figures]
+Source = Callable[[Lab], Backlog]
+
+
+@dataclass(frozen=True)
+class Target:
+    """rowyard's figure is at most `limit`, or `limit` times that of the side named by `of`."""
+
+    figure: str
+    limit: float
+    of: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    #: `workload`, or `workload/case` where a workload has several.
+    name: str
+    about: str
+    sides: dict[str, Side]
+    targets: list[Target]
+
+    @property
+    def workload(self) -> str:
+        return self.name.partition("/")[0]
+
+
+def scaled(lab: Lab, factor: float) -> int:
+    """A multiple of `--changes`, in whole transactions."""
+    return max(1, round(lab.changes * factor / len(TRANSACTION))) * len(TRANSACTION)
+
+
+def log(kind: str, factor: float = 1, columns: int = 4) -> Source:
+    return lambda lab: change_log(lab, kind, Shape(scaled(lab, factor), columns=columns))
+
+
+def tables(kind: str) -> Source:
+    return lambda lab: full_tables(lab, kind, scaled(lab, 2.5))
+
+
+def many_tables(lab: Lab) -> Backlog:
+    return change_log(lab, "mysql", Shape(lab.changes, lab.tables))
+
+
+def rowyard(source: Source, rules: int = 1) -> Side:
+    return lambda lab, run: drain.rowyard(lab, run, source(lab), rules)
+
+
+def per_byte(source: Source) -> Side:
+    return lambda lab, run: drain.rowyard_per_byte(lab, run, source(lab))
+
+
+def to_files(cores: int) -> Side:
+    return lambda lab, run: drain.rowyard_to_files(lab, run, BINLOG(lab), cores)
+
+
+def against_debezium(source: Source) -> dict[str, Side]:
+    return {"rowyard": rowyard(source), "peer": lambda lab, run: drain.debezium(lab, run, source(lab))}
+
+
+BINLOG = log("mysql")
+WAL = log("postgres")
+STEADY_CPU = Target("cpu_s_per_million", 1.3, "peer")
+
+CASES = [
+    Case(
+        "mysql-kafka",
+        "binlog to 16 topics; peer: Debezium",
+        against_debezium(BINLOG),
+        [Target("cpu_s", 1 / 12, "peer"), Target("wall_s", 1 / 4, "peer"), Target("peak_mib", 64)],
+    ),
+    Case(
+        "postgres-kafka",
+        "pgoutput to 16 topics; peer: Debezium; floor: pg_recvlogical",
+        against_debezium(WAL) | {"floor": lambda lab, run: drain.pg_recvlogical(run, WAL(lab))},
+        [Target("cpu_s", 1 / 5, "peer"), Target("wall_s", 1.3, "floor")],
+    ),
+    *(
+        Case(
+            f"snapshot/{kind}",
+            "2.5 N rows to 16 topics; peer: Debezium",
+            against_debezium(tables(kind)),
+            [Target("cpu_s", 1 / 10, "peer")],
+        )
+        for kind in ("mysql", "postgres")
+    ),
+    Case(
+        "kafka-kafka",
+        "one topic split into 16; peer: Kafka Streams; floor: kcat | kcat",
+        {"rowyard": drain.rowyard_split, "peer": drain.streams_split, "floor": drain.kcat_copy},
+        [Target("cpu_s", 1 / 3, "peer"), Target("cpu_s", 1.5, "floor")],
+    ),
+    Case(
+        "mysql-postgres",
+        "16 shards into one table; peer: psql, with COPY and upsert of prepared files",
+        {"rowyard": merge.rowyard, "peer": merge.psql},
+        [Target("wall_s", 1.3, "peer")],
+    ),
+    Case(
+        "latency",
+        "commit to consumer at 5,000 changes a second; peer: Debezium",
+        {"rowyard": latency.rowyard, "peer": latency.debezium},
+        [Target("p99_ms", 1, "peer"), Target("idle_cpu_percent", 1)],
+    ),
+    Case(
+        "scale/changes",
+        "5 N changes; peer: rowyard with a tenth of them",
+        {"rowyard": rowyard(log("mysql", 5)), "peer": rowyard(log("mysql", 0.5))},
+        [STEADY_CPU, Target("peak_mib", 1.3, "peer")],
+    ),
+    Case(
+        "scale/tables",
+        "many tables into 16 topics; peer: rowyard with 16 tables",
+        {"rowyard": rowyard(many_tables), "peer": rowyard(BINLOG)},
+        [STEADY_CPU],
+    ),
+    Case(
+        "scale/rules",
+        "1,000 rules; peer: rowyard with one",
+        {"rowyard": rowyard(BINLOG, rules=1000), "peer": rowyard(BINLOG)},
+        [STEADY_CPU],
+    ),
+    Case(
+        "scale/columns",
+        "N/5 changes of 200 columns; peer: rowyard with N of 4",
+        {"rowyard": per_byte(log("mysql", 0.2, columns=200)), "peer": per_byte(BINLOG)},
+        [Target("cpu_s_per_binlog_gib", 1, "peer")],
+    ),
+    Case(
+        "cores",
+        "binlog to files on two cores; peer: rowyard on one",
+        {"rowyard": to_files(2), "peer": to_files(1)},
+        [Target("wall_s", 1, "peer")],
+    ),
+    Case(
+        "memory/transaction",
+        "one transaction of 2.5 N rows",
+        {"rowyard": rowyard(lambda lab: one_transaction(lab, scaled(lab, 2.5)))},
+        [Target("peak_mib", 256)],
+    ),
+    Case("memory/tables", "many tables into 16 topics", {"rowyard": rowyard(many_tables)}, [Target("peak_mib", 256)]),
+]
