@@ -23,10 +23,7 @@ enum Client {
 impl Client {
     fn open(url: &str) -> Outcome<Self> {
         if url.starts_with("postgres") {
-            return Ok(Self::Postgres(Box::new(postgres::Client::connect(
-                url,
-                postgres::NoTls,
-            )?)));
+            return Ok(Self::Postgres(Box::new(postgres::Client::connect(url, postgres::NoTls)?)));
         }
         let options = mysql::OptsBuilder::from_opts(mysql::Opts::from_url(url)?)
             .prefer_socket(false)
@@ -49,11 +46,7 @@ impl Client {
             Self::Postgres(client) => {
                 for message in client.simple_query(sql)? {
                     if let SimpleQueryMessage::Row(row) = message {
-                        rows.push(
-                            (0..row.len())
-                                .map(|i| row.get(i).map(str::to_owned))
-                                .collect(),
-                        );
+                        rows.push((0..row.len()).map(|i| row.get(i).map(str::to_owned)).collect());
                     }
                 }
             }
@@ -81,10 +74,7 @@ impl Connection {
     #[track_caller]
     pub fn open(url: &str) -> Self {
         let client = Client::open(url).expect("the server should accept a connection");
-        Self {
-            url: url.to_owned(),
-            client: Mutex::new(client),
-        }
+        Self { url: url.to_owned(), client: Mutex::new(client) }
     }
 
     /// Begins a new session, as is needed after the server restarts.
@@ -101,9 +91,7 @@ impl Connection {
 
     /// For statements that may fail, such as a read of a table that is yet to be created.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Row>, String> {
-        self.client()
-            .query(sql)
-            .map_err(|error| format!("{error:?}"))
+        self.client().query(sql).map_err(|error| format!("{error:?}"))
     }
 
     #[track_caller]
@@ -161,13 +149,7 @@ impl Database {
         Connection::open(&server_url).execute(&format!("CREATE DATABASE {name}"));
         let origin: Vec<_> = server_url.split('/').take(3).collect();
         let connection = Connection::open(&format!("{}/{name}", origin.join("/")));
-        Self {
-            kind,
-            name,
-            server_url,
-            connection,
-            on_shared_server,
-        }
+        Self { kind, name, server_url, connection, on_shared_server }
     }
 
     pub fn kind(&self) -> Kind {
@@ -190,11 +172,7 @@ impl Database {
 
     /// The name that changes to one of its tables carry.
     pub fn table(&self, table: &str) -> String {
-        let schema = if self.kind == Kind::Postgres {
-            "public"
-        } else {
-            &self.name
-        };
+        let schema = if self.kind == Kind::Postgres { "public" } else { &self.name };
         format!("{schema}.{table}")
     }
 
@@ -240,12 +218,8 @@ fn drop_postgres_database(server: &mut Client, name: &str) -> Outcome<()> {
         "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots \
          WHERE database = '{name}' AND active"
     );
-    poll(DEADLINE, || {
-        (!server.query(&evict).is_ok_and(|active| !active.is_empty())).then_some(())
-    });
-    server
-        .query(&format!("DROP DATABASE \"{name}\" WITH (FORCE)"))
-        .map(drop)
+    poll(DEADLINE, || (!server.query(&evict).is_ok_and(|active| !active.is_empty())).then_some(()));
+    server.query(&format!("DROP DATABASE \"{name}\" WITH (FORCE)")).map(drop)
 }
 
 impl Deref for Database {

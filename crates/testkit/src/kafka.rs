@@ -29,17 +29,11 @@ pub struct Message {
 impl Message {
     /// A message for partition 0, with no key.
     pub fn new(value: impl Into<Vec<u8>>) -> Self {
-        Self {
-            value: Some(value.into()),
-            ..Self::default()
-        }
+        Self { value: Some(value.into()), ..Self::default() }
     }
 
     pub fn with_key(self, key: impl Into<Vec<u8>>) -> Self {
-        Self {
-            key: Some(key.into()),
-            ..self
-        }
+        Self { key: Some(key.into()), ..self }
     }
 
     pub fn with_partition(self, partition: i32) -> Self {
@@ -68,18 +62,13 @@ impl Message {
         let bytes =
             |field: &Value| Some(field.as_str()?.chars().map(|c| c as u8).collect::<Vec<_>>());
         let text = |field| String::from_utf8_lossy(&bytes(field).unwrap_or_default()).into_owned();
-        let headers = envelope["headers"]
-            .as_array()
-            .map_or(&[][..], Vec::as_slice);
+        let headers = envelope["headers"].as_array().map_or(&[][..], Vec::as_slice);
         Self {
             partition: envelope["partition"].as_i64().expect("a partition") as i32,
             offset: envelope["offset"].as_i64().expect("an offset"),
             key: bytes(&envelope["key"]),
             value: bytes(&envelope["payload"]),
-            headers: headers
-                .chunks(2)
-                .map(|pair| (text(&pair[0]), text(&pair[1])))
-                .collect(),
+            headers: headers.chunks(2).map(|pair| (text(&pair[0]), text(&pair[1]))).collect(),
         }
     }
 }
@@ -104,11 +93,7 @@ impl Kafka {
 
     fn at(url: &str, is_shared: bool) -> Self {
         let brokers = url.trim_start_matches("kafka://").to_owned();
-        Self {
-            brokers,
-            prefixes: Mutex::default(),
-            is_shared,
-        }
+        Self { brokers, prefixes: Mutex::default(), is_shared }
     }
 
     /// `host:port`
@@ -124,10 +109,7 @@ impl Kafka {
     /// A unique name, or prefix of names, for topics that rowyard is to create.
     pub fn topic_name(&self, label: &str) -> String {
         let name = unique_name(label);
-        self.prefixes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(name.clone());
+        self.prefixes.lock().unwrap_or_else(PoisonError::into_inner).push(name.clone());
         name
     }
 
@@ -143,25 +125,14 @@ impl Kafka {
         let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
         topic.config = settings.to_vec();
         let results = block_on(self.admin().create_topics([&topic], &AdminOptions::new()));
-        results
-            .expect("the broker answers")
-            .remove(0)
-            .expect("the topic is created");
-        wait_until(DEADLINE, || {
-            self.partitions(name) == Some(partitions as usize)
-        });
+        results.expect("the broker answers").remove(0).expect("the topic is created");
+        wait_until(DEADLINE, || self.partitions(name) == Some(partitions as usize));
     }
 
     pub fn grow_topic(&self, name: &str, partitions: usize) {
         let change = NewPartitions::new(name, partitions);
-        let results = block_on(
-            self.admin()
-                .create_partitions([&change], &AdminOptions::new()),
-        );
-        results
-            .expect("the broker answers")
-            .remove(0)
-            .expect("the topic grows");
+        let results = block_on(self.admin().create_partitions([&change], &AdminOptions::new()));
+        results.expect("the broker answers").remove(0).expect("the topic grows");
         wait_until(DEADLINE, || self.partitions(name) == Some(partitions));
     }
 
@@ -175,10 +146,7 @@ impl Kafka {
 
     /// `None` if there is no such topic.
     pub fn partitions(&self, topic: &str) -> Option<usize> {
-        self.catalog()
-            .into_iter()
-            .find(|(name, _)| name == topic)
-            .map(|(_, count)| count)
+        self.catalog().into_iter().find(|(name, _)| name == topic).map(|(_, count)| count)
     }
 
     /// Every committed message, by partition and then offset. A missing topic has none.
@@ -189,12 +157,9 @@ impl Kafka {
         let mut kcat = self.kcat();
         kcat.args(["-C", "-e", "-o", "beginning", "-t", topic]);
         kcat.args(["-Xisolation.level=read_committed", "-Xfetch.wait.max.ms=10"]);
-        kcat.arg("-Xqueued.min.messages=10000000")
-            .arg("-Xqueued.max.messages.kbytes=1000000");
+        kcat.arg("-Xqueued.min.messages=10000000").arg("-Xqueued.max.messages.kbytes=1000000");
         let output = stdout_of(&mut kcat);
-        let lines = output
-            .split(|&byte| byte == b'\n')
-            .filter(|line| !line.is_empty());
+        let lines = output.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
         let mut messages: Vec<_> = lines.map(Message::from_kcat).collect();
         messages.sort_by_key(|message| (message.partition, message.offset));
         messages
@@ -208,11 +173,7 @@ impl Kafka {
             messages = self.read(topic);
             (messages.len() >= count).then_some(())
         });
-        assert!(
-            messages.len() >= count,
-            "{topic} has {} messages, not {count}",
-            messages.len()
-        );
+        assert!(messages.len() >= count, "{topic} has {} messages, not {count}", messages.len());
         messages
     }
 
@@ -226,53 +187,29 @@ impl Kafka {
             .create_with_context(FirstFailure::default())
             .expect("a producer");
         for message in messages {
-            let headers = message
-                .headers
-                .iter()
-                .fold(OwnedHeaders::new(), |all, (key, value)| {
-                    all.insert(Header {
-                        key,
-                        value: Some(value),
-                    })
-                });
-            let mut record = BaseRecord::to(topic)
-                .partition(message.partition)
-                .headers(headers);
+            let headers = message.headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
+                all.insert(Header { key, value: Some(value) })
+            });
+            let mut record = BaseRecord::to(topic).partition(message.partition).headers(headers);
             (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
-            producer
-                .send(record)
-                .map_err(|(error, _)| error)
-                .expect("the message is queued");
+            producer.send(record).map_err(|(error, _)| error).expect("the message is queued");
         }
         wait_until(DEADLINE, || producer.in_flight_count() == 0);
-        assert_eq!(
-            producer.context().0.get(),
-            None,
-            "a write to {topic} failed"
-        );
+        assert_eq!(producer.context().0.get(), None, "a write to {topic} failed");
     }
 
     fn catalog(&self) -> Vec<(String, usize)> {
         let listing = stdout_of(self.kcat().args(["-L", "-m", "60"]));
         let listing: Value = serde_json::from_slice(&listing).expect("kcat prints JSON");
         let entry = |topic: &Value| {
-            Some((
-                topic["topic"].as_str()?.to_owned(),
-                topic["partitions"].as_array()?.len(),
-            ))
+            Some((topic["topic"].as_str()?.to_owned(), topic["partitions"].as_array()?.len()))
         };
-        listing["topics"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(entry)
-            .collect()
+        listing["topics"].as_array().into_iter().flatten().filter_map(entry).collect()
     }
 
     fn kcat(&self) -> Command {
         let mut kcat = Command::new("timeout");
-        kcat.arg(DEADLINE.as_secs().to_string())
-            .args(["kcat", "-q", "-J", "-b", &self.brokers]);
+        kcat.arg(DEADLINE.as_secs().to_string()).args(["kcat", "-q", "-J", "-b", &self.brokers]);
         kcat
     }
 
@@ -321,13 +258,8 @@ impl ProducerContext for FirstFailure {
 /// The client's own threads complete its futures, so polling is all the runtime they need.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
-    wait_for(DEADLINE, || {
-        match future
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-        {
-            Poll::Ready(value) => Some(value),
-            Poll::Pending => None,
-        }
+    wait_for(DEADLINE, || match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
     })
 }

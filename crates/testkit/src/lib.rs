@@ -13,11 +13,7 @@
 //! let replay = Replay::of(kafka.read(&topic).iter().map(Message::json));
 //! assert_eq!(replay.rows(&db.table("t"), &["id"]), db.sorted_rows("SELECT id FROM t"));
 //! ```
-#![allow(
-    clippy::expect_used,
-    clippy::panic,
-    reason = "a helper fails its test by panicking"
-)]
+#![allow(clippy::expect_used, clippy::panic, reason = "a helper fails its test by panicking")]
 
 mod database;
 mod flink;

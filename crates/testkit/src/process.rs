@@ -29,10 +29,7 @@ pub struct Rowyard {
 impl Rowyard {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         let dir = TempDir::with_prefix("rowyard-test-").expect("a temporary folder");
-        Self {
-            binary: binary.into(),
-            dir,
-        }
+        Self { binary: binary.into(), dir }
     }
 
     /// A path inside the working directory.
@@ -58,10 +55,7 @@ impl Rowyard {
     /// For a test that sets variables or standard input; [`Running::start`] takes it from there.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
-        command
-            .args(args)
-            .current_dir(self.dir.path())
-            .stdin(Stdio::null());
+        command.args(args).current_dir(self.dir.path()).stdin(Stdio::null());
         command
     }
 
@@ -102,11 +96,7 @@ impl Running {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("a temporary file"));
         command.stdout(stdout.reopen().expect("the file opens"));
         command.stderr(stderr.reopen().expect("the file opens"));
-        Self {
-            child: command.spawn().expect("the program starts"),
-            stdout,
-            stderr,
-        }
+        Self { child: command.spawn().expect("the program starts"), stdout, stderr }
     }
 
     pub fn pid(&self) -> u32 {
@@ -130,11 +120,7 @@ impl Running {
     #[track_caller]
     pub fn signal(&mut self, signal: Signal) {
         // Once the child is reaped, its id may be another's.
-        assert!(
-            self.is_running(),
-            "the process has ended:\n{}",
-            self.stderr()
-        );
+        assert!(self.is_running(), "the process has ended:\n{}", self.stderr());
         let kill = format!("kill -s {signal:?} {}", self.pid());
         stdout_of(Command::new("bash").args(["-c", &kill]));
     }
@@ -182,16 +168,9 @@ impl Running {
     #[track_caller]
     pub fn wait_within(mut self, deadline: Duration) -> Output {
         let Some(status) = poll(deadline, || self.child.try_wait().expect("a status")) else {
-            panic!(
-                "the process still runs after {deadline:?}:\n{}",
-                self.stderr()
-            );
+            panic!("the process still runs after {deadline:?}:\n{}", self.stderr());
         };
-        Output {
-            code: status.code(),
-            stdout: self.stdout(),
-            stderr: self.stderr(),
-        }
+        Output { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
     }
 }
 
@@ -223,11 +202,7 @@ impl Output {
     #[track_caller]
     pub fn assert_exit(&self, code: i32, phrases: &[&str]) -> &Self {
         let Self { stdout, stderr, .. } = self;
-        assert_eq!(
-            self.code,
-            Some(code),
-            "\nstdout: {stdout:.2000}\nstderr: {stderr}"
-        );
+        assert_eq!(self.code, Some(code), "\nstdout: {stdout:.2000}\nstderr: {stderr}");
         for phrase in phrases {
             assert!(stderr.contains(phrase), "no {phrase:?} in: {stderr}");
         }

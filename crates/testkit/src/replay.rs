@@ -27,18 +27,13 @@ pub struct Replay {
 impl Replay {
     pub fn of(messages: impl IntoIterator<Item = Value>) -> Self {
         let mut replay = Self::default();
-        messages
-            .into_iter()
-            .for_each(|message| replay.apply(&message));
+        messages.into_iter().for_each(|message| replay.apply(&message));
         replay
     }
 
     pub fn apply(&mut self, message: &Value) {
-        let field = |name| {
-            message[name]
-                .as_str()
-                .unwrap_or_else(|| panic!("no {name} in {message}"))
-        };
+        let field =
+            |name| message[name].as_str().unwrap_or_else(|| panic!("no {name} in {message}"));
         if message["isDdl"] == true {
             return self.ddl.push(field("sql").to_owned());
         }
@@ -46,21 +41,11 @@ impl Replay {
         if operation == "TIDB_WATERMARK" {
             return;
         }
-        let table = self
-            .tables
-            .entry(format!("{}.{}", field("database"), field("table")))
-            .or_default();
-        let key: Vec<_> = message["pkNames"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .collect();
-        for (index, row) in message["data"]
-            .as_array()
-            .expect("an array of rows")
-            .iter()
-            .enumerate()
+        let table =
+            self.tables.entry(format!("{}.{}", field("database"), field("table"))).or_default();
+        let key: Vec<_> =
+            message["pkNames"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        for (index, row) in message["data"].as_array().expect("an array of rows").iter().enumerate()
         {
             let row = row.as_object().expect("a row is an object");
             match operation {
@@ -69,12 +54,7 @@ impl Replay {
                 "UPDATE" => {
                     // `old` may hold only the columns that changed.
                     let mut before = row.clone();
-                    before.extend(
-                        message["old"][index]
-                            .as_object()
-                            .cloned()
-                            .unwrap_or_default(),
-                    );
+                    before.extend(message["old"][index].as_object().cloned().unwrap_or_default());
                     delete(table, &key, &before);
                     insert(table, &key, row);
                 }
@@ -90,12 +70,7 @@ impl Replay {
 
     /// These columns of every row, sorted as text. A row written before a column was added has NULL there.
     pub fn rows(&self, table: &str, columns: &[&str]) -> Vec<Row> {
-        let stored = self
-            .tables
-            .get(table)
-            .into_iter()
-            .flat_map(Table::values)
-            .flatten();
+        let stored = self.tables.get(table).into_iter().flat_map(Table::values).flatten();
         let mut rows: Vec<_> = stored.map(|row| project(row, columns)).collect();
         rows.sort();
         rows
@@ -113,10 +88,7 @@ fn project(row: &Cells, columns: &[&str]) -> Row {
 
 fn identity(key: &[&str], row: &Cells) -> String {
     let all: Vec<_> = row.keys().map(String::as_str).collect();
-    format!(
-        "{:?}",
-        project(row, if key.is_empty() { &all } else { key })
-    )
+    format!("{:?}", project(row, if key.is_empty() { &all } else { key }))
 }
 
 fn insert(table: &mut Table, key: &[&str], row: &Cells) {
@@ -150,24 +122,11 @@ mod tests {
                 json!([{"id": "1", "v": null}, {"id": "2", "v": "b"}]),
                 Value::Null,
             ),
-            change(
-                "UPDATE",
-                &["id"],
-                json!([{"id": "3", "v": null}]),
-                json!([{"id": "1"}]),
-            ),
-            change(
-                "DELETE",
-                &["id"],
-                json!([{"id": "2", "v": "b"}]),
-                Value::Null,
-            ),
+            change("UPDATE", &["id"], json!([{"id": "3", "v": null}]), json!([{"id": "1"}])),
+            change("DELETE", &["id"], json!([{"id": "2", "v": "b"}]), Value::Null),
         ];
         let replay = Replay::of(messages.iter().chain(&messages[1..]).cloned());
-        assert_eq!(
-            replay.rows("d.t", &["id", "v"]),
-            [[Some("3".to_owned()), None]]
-        );
+        assert_eq!(replay.rows("d.t", &["id", "v"]), [[Some("3".to_owned()), None]]);
     }
 
     #[test]

@@ -13,10 +13,7 @@ pub(crate) fn script(name: &str) -> Command {
 pub(crate) fn stdout_of(command: &mut Command) -> Vec<u8> {
     match command.stdin(Stdio::null()).output() {
         Ok(output) if output.status.success() => output.stdout,
-        Ok(output) => panic!(
-            "{command:?} failed: {}",
-            String::from_utf8_lossy(&output.stderr)
-        ),
+        Ok(output) => panic!("{command:?} failed: {}", String::from_utf8_lossy(&output.stderr)),
         Err(error) => panic!("{command:?} did not start: {error}"),
     }
 }

@@ -29,10 +29,7 @@ pub fn shared_url(kind: Kind) -> Option<String> {
     let url = std::env::var(&variable).ok();
     if url.is_none() {
         let problem = format!("{variable} is not set; run `eval \"$(scripts/services up)\"`");
-        assert!(
-            std::env::var("CI").unwrap_or_default().is_empty(),
-            "{problem}"
-        );
+        assert!(std::env::var("CI").unwrap_or_default().is_empty(), "{problem}");
         // The harness would hide `eprintln!` from a test that passes.
         let thread = std::thread::current();
         let test = thread.name().unwrap_or("a test");
@@ -55,12 +52,7 @@ impl PrivateServer {
     pub fn start(kind: Kind, options: &[&str]) -> Option<Self> {
         shared_url(kind)?;
         let dir = TempDir::with_prefix("rowyard-server-").expect("a temporary folder");
-        let mut server = Self {
-            kind,
-            dir,
-            url: String::new(),
-            options: Vec::new(),
-        };
+        let mut server = Self { kind, dir, url: String::new(), options: Vec::new() };
         server.restart_with(options);
         Some(server)
     }
@@ -111,14 +103,8 @@ impl PrivateServer {
     fn launch(&self) -> String {
         self.stop();
         let mut start = script("services");
-        start
-            .arg("start")
-            .arg(self.kind.name())
-            .arg(self.dir())
-            .args(&self.options);
-        String::from_utf8_lossy(&stdout_of(&mut start))
-            .trim()
-            .to_owned()
+        start.arg("start").arg(self.kind.name()).arg(self.dir()).args(&self.options);
+        String::from_utf8_lossy(&stdout_of(&mut start)).trim().to_owned()
     }
 
     fn services(&self, action: &str) -> Command {

@@ -8,9 +8,7 @@ pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// A path from the root of the repository.
 pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../..")
-        .join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 /// A name for a database, topic, group or slot that no other test has.
@@ -20,9 +18,8 @@ pub fn unique_name(prefix: &str) -> String {
 
 /// A generator that repeats from run to run, unless `ROWYARD_TEST_SEED` asks for another sequence.
 pub fn seeded_rng(seed: u64) -> fastrand::Rng {
-    let seed = std::env::var("ROWYARD_TEST_SEED").map_or(seed, |text| {
-        text.parse().expect("ROWYARD_TEST_SEED is a number")
-    });
+    let seed = std::env::var("ROWYARD_TEST_SEED")
+        .map_or(seed, |text| text.parse().expect("ROWYARD_TEST_SEED is a number"));
     println!("ROWYARD_TEST_SEED={seed}");
     fastrand::Rng::with_seed(seed)
 }

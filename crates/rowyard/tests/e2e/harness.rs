@@ -22,10 +22,7 @@ fn databases_give_text_report_late_errors_and_go_away() {
         let expected = [row(&[Some("1"), Some("é")]), row(&[Some("2"), None])];
         assert_eq!(db.sorted_rows("SELECT * FROM t"), expected);
         assert_ne!(db.position(), before);
-        assert!(
-            db.try_rows("DELETE FROM t; SELECT 1; DELETE FROM absent")
-                .is_err()
-        );
+        assert!(db.try_rows("DELETE FROM t; SELECT 1; DELETE FROM absent").is_err());
 
         let name = db.name().to_owned();
         db.execute(&format!("CREATE DATABASE {name}_shard"));
@@ -36,14 +33,7 @@ fn databases_give_text_report_late_errors_and_go_away() {
         } else {
             "SHOW DATABASES"
         };
-        assert!(
-            !server
-                .rows(list)
-                .iter()
-                .flatten()
-                .flatten()
-                .any(|left| left.starts_with(&name))
-        );
+        assert!(!server.rows(list).iter().flatten().flatten().any(|left| left.starts_with(&name)));
     }
 }
 
@@ -74,10 +64,7 @@ fn a_private_server_survives_a_kill_and_takes_new_options() {
     assert!(db.try_rows("SELECT 1").is_err());
     server.restart_with(&["-cwork_mem=5MB"]);
     db.reconnect();
-    assert_eq!(
-        db.value("SELECT id || current_setting('work_mem') FROM t"),
-        "75MB"
-    );
+    assert_eq!(db.value("SELECT id || current_setting('work_mem') FROM t"), "75MB");
 }
 
 #[test]
@@ -87,10 +74,7 @@ fn a_process_takes_signals() {
     process.wait_for_log("ready");
     process.signal(Signal::Stop);
     process.signal(Signal::Cont);
-    assert_eq!(
-        process.terminate().assert_exit(3, &["ready"]).stdout,
-        "bye\n"
-    );
+    assert_eq!(process.terminate().assert_exit(3, &["ready"]).stdout, "bye\n");
 }
 
 #[test]
@@ -111,10 +95,7 @@ fn flink_materialises_both_changelog_formats() {
     let mut sql = String::new();
     for (format, messages) in [("canal", canal), ("debezium", debezium)] {
         let topic = kafka.create_topic(format, 1);
-        kafka.write(
-            &topic,
-            messages.map(|message| Message::new(message.to_string())),
-        );
+        kafka.write(&topic, messages.map(|message| Message::new(message.to_string())));
         sql += &format!(
             "CREATE TABLE {format} (id INT, name STRING) WITH ( -- it's a comment;
                'connector' = 'kafka', 'topic' = '{topic}', 'format' = '{format}-json',
@@ -124,8 +105,5 @@ fn flink_materialises_both_changelog_formats() {
             kafka.brokers()
         );
     }
-    assert_eq!(
-        flink_sql(&sql),
-        [[row(&[Some("1"), Some("é;")])], [row(&[Some("3"), None])]]
-    );
+    assert_eq!(flink_sql(&sql), [[row(&[Some("1"), Some("é;")])], [row(&[Some("3"), None])]]);
 }
