@@ -1,1 +1,4 @@
 //! MySQL and MariaDB as source and sink.
+
+pub mod bytes;
+pub mod connection;
