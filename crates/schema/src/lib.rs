@@ -1,1 +1,15 @@
-//! MySQL DDL, the tracked catalog, the widest merge and row coercion.
+//! Table shapes: MySQL's DDL, the catalog that follows it, and the widest merge of many tables.
+
+mod catalog;
+mod ddl;
+mod merge;
+
+pub use catalog::{Catalog, ColumnInfo, Lookup, RestoreError, Table};
+pub use ddl::{
+    Server, Session, alter_sql, classify, create_sql, mysql_type, parse_type, quote_name,
+    rewrite_names, written_tables,
+};
+pub use merge::{
+    Coercion, Difference, Domain, Inexact, KeyConflict, Widest, differences, holds, key_names,
+    merge_schemas, same_key, widest_type,
+};

@@ -1,0 +1,23 @@
+//! MySQL's and MariaDB's statements, read as far as they decide names, columns and keys.
+
+mod alter_table;
+pub(crate) mod ast;
+pub(crate) mod charset;
+pub(crate) mod classify;
+mod column;
+mod dml;
+pub(crate) mod fill;
+mod lexer;
+mod parser;
+mod render;
+mod session;
+mod statement;
+pub(crate) mod types;
+
+pub use classify::{classify, rewrite_names};
+pub use dml::written_tables;
+pub(crate) use render::quote_table;
+pub use render::{alter_sql, create_sql, mysql_type, quote_name};
+pub use session::{Server, Session};
+pub(crate) use statement::parse;
+pub use types::parse_type;
