@@ -76,7 +76,9 @@ fn lex_action<'a>(mut rest: &'a str, tokens: &mut Vec<Token>) -> Result<&'a str>
         let (token, tail) = lex_token(rest)?;
         let token = match token {
             Token::Field(name) if touches_operand => Token::Chained(name),
-            Token::Declare | Token::Assign | Token::Comma | Token::Pipe | Token::RightParen => token,
+            Token::Declare | Token::Assign | Token::Comma | Token::Pipe | Token::RightParen => {
+                token
+            }
             _ if touches_operand => return Err(unexpected(rest)),
             _ => token,
         };

@@ -150,7 +150,9 @@ impl Parser {
             return Ok(Node::Include(name, dot));
         }
         let node = match ["break", "continue"].into_iter().find(|k| self.take_word(k)) {
-            Some(keyword) if self.loops == 0 => return Err(invalid!("`{keyword}` needs a `range`")),
+            Some(keyword) if self.loops == 0 => {
+                return Err(invalid!("`{keyword}` needs a `range`"));
+            }
             Some("break") => Node::Break,
             Some(_) => Node::Continue,
             None => Node::Action(self.pipeline(1)?),

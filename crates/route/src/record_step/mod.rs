@@ -1,18 +1,31 @@
 //! Steps on schemaless records: what Conduit calls processors.
 
+mod convert;
 mod field;
+#[cfg(test)]
+mod tests;
+mod unwrap;
 
 use std::borrow::Cow;
 
-use rowyard_event::Record;
+use rowyard_event::{Data, Json, Record};
 use rowyard_expr::{ExprError, Template};
 
 pub use field::FieldRef;
+
+/// The most records that steps may make of one.
+const MAX_RECORDS: usize = 100_000;
 
 /// A record step that is not valid, or that failed on a record.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct RecordError(String);
+
+type Result<T> = std::result::Result<T, RecordError>;
+
+fn failure(cause: impl Into<String>) -> RecordError {
+    RecordError(cause.into())
+}
 
 impl From<ExprError> for RecordError {
     fn from(error: ExprError) -> Self {
@@ -85,7 +98,8 @@ pub struct RecordStep {
 
 impl RecordStep {
     /// Refuses an action on a field that it cannot apply to.
-    pub fn new(condition: Option<Template>, action: RecordAction) -> Result<Self, RecordError> {
+    pub fn new(condition: Option<Template>, action: RecordAction) -> Result<Self> {
+        action.check()?;
         Ok(Self { condition, action })
     }
 
@@ -100,11 +114,101 @@ impl RecordStep {
     }
 
     /// Appends what becomes of `record`. One that stays borrowed is unchanged.
-    pub fn apply<'a>(
-        &self,
-        _record: Cow<'a, Record>,
-        _out: &mut Vec<Cow<'a, Record>>,
-    ) -> Result<(), RecordError> {
-        Err(RecordError("record steps cannot be applied yet".to_owned()))
+    pub fn apply<'a>(&self, record: Cow<'a, Record>, out: &mut Vec<Cow<'a, Record>>) -> Result<()> {
+        if !self.condition.as_ref().map_or(Ok(true), |condition| condition.condition(&record))? {
+            out.push(record);
+            return Ok(());
+        }
+        self.action.apply(record, out)
     }
+}
+
+impl RecordAction {
+    fn check(&self) -> Result<()> {
+        match self {
+            Self::Filter | Self::Error { .. } => Ok(()),
+            Self::Set { field, .. } | Self::Render { field, .. } => field.check_writable(),
+            Self::Exclude { fields } => fields.iter().try_for_each(FieldRef::check_removable),
+            Self::Rename { mapping } => mapping.iter().try_for_each(|(field, name)| match name {
+                name if name.is_empty() => Err(field.error("needs a new name")),
+                _ => field.check_member(),
+            }),
+            Self::Convert { field, .. }
+            | Self::JsonDecode { field }
+            | Self::JsonEncode { field }
+            | Self::Unwrap { field, envelope: Envelope::Debezium | Envelope::KafkaConnect }
+            | Self::Split { field } => field.check_in_data(),
+            Self::Unwrap { .. } => Ok(()),
+            Self::Clone { count } if (1..MAX_RECORDS).contains(&(*count as usize)) => Ok(()),
+            Self::Clone { .. } => {
+                Err(failure(format!("the count must be 1 to {}", MAX_RECORDS - 1)))
+            }
+        }
+    }
+
+    fn apply<'a>(&self, mut record: Cow<'a, Record>, out: &mut Vec<Cow<'a, Record>>) -> Result<()> {
+        match self {
+            Self::Filter => return Ok(()),
+            Self::Error { message: None } => return Err(failure("an error step took the record")),
+            Self::Error { message: Some(message) } => {
+                return Err(failure(message.render(&record)?));
+            }
+            Self::Set { field, value } => {
+                let text = value.render(&record)?;
+                field.set(record.to_mut(), Json::String(text))?;
+            }
+            Self::Render { field, value } => {
+                let text = value.render_strict(&record)?;
+                field.set(record.to_mut(), Json::String(text))?;
+            }
+            Self::Exclude { fields } => {
+                fields.iter().try_for_each(|field| field.remove(record.to_mut()))?;
+            }
+            Self::Rename { mapping } => {
+                mapping.iter().try_for_each(|(field, name)| field.rename(record.to_mut(), name))?;
+            }
+            Self::Convert { field, to } => {
+                field.update(record.to_mut(), |value| convert::convert(&value, *to))?;
+            }
+            Self::JsonDecode { field } => field.update(record.to_mut(), convert::decode_json)?,
+            Self::JsonEncode { field } => {
+                field.update(record.to_mut(), |value| {
+                    Ok(convert::encode_json(value, field.is_member()))
+                })?;
+            }
+            Self::Unwrap { envelope, field } => unwrap::unwrap(*envelope, field, record.to_mut())?,
+            Self::Clone { count } => {
+                return multiply(&record, "clone.index", 0..=*count, out, |_, _| Ok(()));
+            }
+            Self::Split { field } => {
+                let Data::Structured(Json::Array(elements)) = field.take(record.to_mut())? else {
+                    return Err(field.error("is not a list, so it cannot be split"));
+                };
+                let place = |copy: &mut Record, element| field.set(copy, element);
+                return multiply(&record, "split.index", elements, out, place);
+            }
+        }
+        out.push(record);
+        Ok(())
+    }
+}
+
+/// Appends a copy of `record` for each item, numbered under the metadata key `index_key`.
+fn multiply<T>(
+    record: &Record,
+    index_key: &str,
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<Cow<'_, Record>>,
+    place: impl Fn(&mut Record, T) -> Result<()>,
+) -> Result<()> {
+    for (index, item) in items.into_iter().enumerate() {
+        if out.len() >= MAX_RECORDS {
+            return Err(failure(format!("the steps make more than {MAX_RECORDS} records of one")));
+        }
+        let mut copy = record.clone();
+        copy.metadata.insert(index_key.to_owned(), index.to_string());
+        place(&mut copy, item)?;
+        out.push(Cow::Owned(copy));
+    }
+    Ok(())
 }

@@ -17,7 +17,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function("toPrettyJson mustToPrettyJson", 1, 1, |a| {
         Ok(print::escape_html(&pretty(&print::to_json(a.value(0)), "\n")).into())
     }),
-    Function("fromJson", 1, 1, |a| Ok(Json::parse(a.text(0)?.as_bytes()).map_or(Value::Null, owned))),
+    Function("fromJson", 1, 1, |a| {
+        Ok(Json::parse(a.text(0)?.as_bytes()).map_or(Value::Null, owned))
+    }),
     Function("mustFromJson", 1, 1, |a| {
         Json::parse(a.text(0)?.as_bytes()).map(owned).map_err(|error| invalid!("{error}"))
     }),
@@ -41,7 +43,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(print_all(a.values).bytes().map(escape).collect::<String>().into())
     }),
     Function("html", 0, MANY, |a| {
-        let escapes = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
+        let escapes =
+            [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
         Ok(escapes.iter().fold(print_all(a.values), |text, (c, to)| text.replace(*c, to)).into())
     }),
 ];

@@ -41,7 +41,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function("trunc", 2, 2, |a| {
         let (count, text) = (a.int(0)?, a.text(1)?);
         let len = text.len() as i64;
-        let (start, end) = if count < 0 { ((len + count).max(0), len) } else { (0, count.min(len)) };
+        let (start, end) =
+            if count < 0 { ((len + count).max(0), len) } else { (0, count.min(len)) };
         cut(text, start, end).map(Value::from)
     }),
     Function("abbrev", 2, 2, |a| abbreviate(a.text(1)?, 0, a.int(0)?).map(Value::from)),
