@@ -1,1 +1,7 @@
 //! Kafka as source and sink.
+
+mod admin;
+mod cluster;
+mod sink;
+
+pub use sink::sink;

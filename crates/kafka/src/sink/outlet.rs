@@ -1,0 +1,111 @@
+//! Putting a message in its partitions, unless it is too large for the topic.
+
+use rowyard_engine::Fault;
+use rowyard_event::Placement;
+use rowyard_settings::{Acks, Compression};
+
+use super::producer::{FRAMING_BYTES, LARGEST_MESSAGE, Outgoing, Producer, Recipe};
+use super::topics::Topic;
+
+/// A message that was not sent.
+pub struct TooLarge {
+    bytes: usize,
+    limit: String,
+}
+
+impl TooLarge {
+    pub fn fault(&self, topic: &Topic, key: Option<&str>) -> Fault {
+        let Self { bytes, limit } = self;
+        let key = key.map(|key| format!(" with key {key:.200}")).unwrap_or_default();
+        Fault::definite(format!(
+            "the message{key} is too large for topic {}: {bytes} bytes, over {limit}",
+            topic.name
+        ))
+        .remedy("raise that limit, set the sink's `oversize` to key-only or drop, or turn on dead letters")
+    }
+}
+
+pub struct Outlet {
+    pub producer: Producer,
+    pub recipe: Recipe,
+    transactional_id: Option<String>,
+    /// Tries doubtful messages in transactions that it aborts.
+    taster: Option<Producer>,
+    largest: usize,
+}
+
+impl Outlet {
+    pub fn new(
+        recipe: Recipe,
+        transactional_id: Option<String>,
+        largest: Option<u32>,
+    ) -> Result<Self, Fault> {
+        let producer = recipe.producer(transactional_id.as_deref())?;
+        let largest = largest.map_or(LARGEST_MESSAGE, |bytes| LARGEST_MESSAGE.min(bytes as usize));
+        Ok(Self { producer, recipe, transactional_id, taster: None, largest })
+    }
+
+    /// Replaces the producer, which has nothing outstanding, by one that makes smaller batches.
+    pub fn shrink_batches(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.recipe.batch_bytes = bytes.max(1);
+        self.producer = self.recipe.producer(self.transactional_id.as_deref())?;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        topic: &Topic,
+        placement: Placement,
+        message: &Outgoing<'_>,
+    ) -> Result<Option<TooLarge>, Fault> {
+        let bytes = message.bytes();
+        if bytes > self.largest {
+            let limit = match self.largest {
+                LARGEST_MESSAGE => format!("rowyard's own limit of {LARGEST_MESSAGE}"),
+                largest => format!("the sink's max-message-bytes of {largest}"),
+            };
+            return Ok(Some(TooLarge { bytes, limit }));
+        }
+        for partition in placement.partitions(topic.partitions) {
+            if bytes <= topic.safe_bytes() {
+                self.producer.send(topic, partition, message)?;
+            } else if !self.send_doubtful(topic, partition, message)? {
+                let limit = topic.limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+                return Ok(Some(TooLarge {
+                    bytes,
+                    limit: format!("its max.message.bytes{limit}"),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The limit applies after compression, so the broker is left to judge. Nothing else is in
+    /// flight meanwhile, and a refusal therefore disturbs no neighbour.
+    #[cold]
+    fn send_doubtful(
+        &mut self,
+        topic: &Topic,
+        partition: u32,
+        message: &Outgoing<'_>,
+    ) -> Result<bool, Fault> {
+        let hopeless = self.recipe.compression == Compression::None
+            && topic.limit.is_some()
+            && message.bytes() > topic.safe_bytes() + FRAMING_BYTES;
+        if hopeless || self.recipe.acks == Acks::None {
+            return Ok(false);
+        }
+        let Some(id) = &self.transactional_id else {
+            return self.producer.send_alone(topic, partition, message);
+        };
+        // A refusal would abort the transaction that holds the neighbours.
+        let taster = match &mut self.taster {
+            Some(taster) => taster,
+            none => none.insert(self.recipe.producer(Some(&format!("{id}.sizes")))?),
+        };
+        let fits = taster.send_alone(topic, partition, message)?;
+        taster.abort()?;
+        Ok(fits && self.producer.send_alone(topic, partition, message)?)
+    }
+}
