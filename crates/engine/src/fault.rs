@@ -21,6 +21,8 @@ struct Details {
     within: Option<String>,
     table: Option<String>,
     position: Option<String>,
+    /// The source and identity of the one event at fault.
+    event: Option<(String, String)>,
 }
 
 impl Fault {
@@ -42,6 +44,7 @@ impl Fault {
             within: None,
             table: None,
             position: None,
+            event: None,
         }))
     }
 
@@ -71,6 +74,21 @@ impl Fault {
     pub fn within(mut self, part: impl fmt::Display) -> Self {
         self.0.within.get_or_insert_with(|| part.to_string());
         self
+    }
+
+    #[must_use]
+    pub(crate) fn of_event(mut self, source: &str, identity: String) -> Self {
+        self.0.event = Some((source.to_owned(), identity));
+        self
+    }
+
+    pub(crate) fn event(&self) -> Option<&(String, String)> {
+        self.0.event.as_ref()
+    }
+
+    /// Whether `rowyard skip` can pass the event at fault.
+    pub fn is_skippable(&self) -> bool {
+        self.0.event.is_some()
     }
 
     pub fn kind(&self) -> FaultKind {

@@ -90,6 +90,12 @@ pub trait Feed {
     /// Hurries everything pushed into a checkpoint, waiting up to `patience`. True once it is.
     fn settle(&mut self, patience: Duration) -> Result<bool, Fault>;
 
+    /// Names the tables whose copy is begun or still due, before [`Events::Tables`] is pushed. A
+    /// backfill of any other table can then spare the targets that already have its rows.
+    ///
+    /// [`Events::Tables`]: rowyard_event::Events::Tables
+    fn unfinished_copies(&mut self, tables: &[TableName]);
+
     /// Tables to copy again. The engine forgets them once the next batch pushed is stored, so that
     /// batch's state must record them.
     fn take_backfills(&mut self) -> Vec<TableName>;

@@ -1,5 +1,8 @@
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
 use crate::{Json, Operation, TableName};
 
 /// The metadata key that holds a record's table or topic.
@@ -31,7 +34,42 @@ pub struct Record {
     pub after: Data,
 }
 
+impl Data {
+    fn to_opencdc(&self) -> Json {
+        match self {
+            Self::Null => Json::Null,
+            Self::Raw(bytes) => Json::String(BASE64.encode(bytes)),
+            Self::Structured(value) => value.clone(),
+        }
+    }
+}
+
 impl Record {
+    /// The record as OpenCDC's JSON has it, with bytes in base64.
+    pub fn to_opencdc(&self) -> Json {
+        let operation = match self.operation {
+            Operation::Insert => "create",
+            Operation::Update => "update",
+            Operation::Delete => "delete",
+            Operation::Snapshot => "snapshot",
+        };
+        let metadata =
+            self.metadata.iter().map(|(key, value)| (key.as_str(), Json::String(value.clone())));
+        Json::object([
+            ("position", Json::String(BASE64.encode(&self.position))),
+            ("operation", Json::String(operation.to_owned())),
+            ("metadata", Json::object(metadata)),
+            ("key", self.key.to_opencdc()),
+            (
+                "payload",
+                Json::object([
+                    ("before", self.before.to_opencdc()),
+                    ("after", self.after.to_opencdc()),
+                ]),
+            ),
+        ])
+    }
+
     /// The name that table patterns see: the collection, in the schema of [`SCHEMA_NAME`].
     pub fn table(&self) -> TableName {
         let part = |key| self.metadata.get(key).cloned().unwrap_or_default();

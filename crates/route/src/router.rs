@@ -33,6 +33,10 @@ impl RuleSet {
     pub fn masks(&self, _source: usize, _table: &TableName) -> bool {
         false
     }
+    /// Whether any step masks a column, so that a message of no known table must not be shown.
+    pub fn masks_anything(&self) -> bool {
+        false
+    }
     /// `file:line` of each route and then of the default, as [`Routed::taken`] numbers them.
     pub fn labels(&self) -> &[Arc<str>] {
         &[]

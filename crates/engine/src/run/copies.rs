@@ -1,0 +1,176 @@
+//! Backfills: which tables are to be copied again, and which targets a copy leaves alone.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use rowyard_event::{Content, Operation, Stream, TableName};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{entry, keys, read_under};
+use crate::{Fault, StateChange, StateStore};
+
+/// The requests that are in the state or on their way there, by state key.
+#[derive(Default)]
+pub struct Backfills(BTreeMap<String, Request>);
+
+struct Request {
+    source: String,
+    table: TableName,
+    /// An operator asked, so the copy is for every target.
+    by_operator: bool,
+    taken: bool,
+}
+
+impl Backfills {
+    fn add(&mut self, source: &str, table: TableName, by_operator: bool) -> &mut Request {
+        let request = Request { source: source.to_owned(), table, by_operator, taken: false };
+        self.0.entry(request_key(source, &request.table)).or_insert(request)
+    }
+
+    /// Takes note of a request found in the state.
+    pub fn notice(&mut self, source: &str, table: TableName) {
+        self.add(source, table, true);
+    }
+
+    /// Forgets the requests whose removal is now stored.
+    pub fn forget_stored(&mut self, changes: &[StateChange]) {
+        for (key, _) in changes.iter().filter(|(_, value)| value.is_none()) {
+            if self.0.get(key).is_some_and(|request| request.taken) {
+                self.0.remove(key);
+            }
+        }
+    }
+
+    fn has(&self, source: &str, table: &TableName) -> bool {
+        self.0.contains_key(&request_key(source, table))
+    }
+}
+
+fn request_key(source: &str, table: &TableName) -> String {
+    keys::BACKFILL.key(source, &keys::table(table))
+}
+
+/// A sink's name and a target in it.
+pub type SinkTarget = (String, String);
+
+#[derive(Serialize, Deserialize)]
+struct Spared {
+    table: TableName,
+    targets: Vec<SinkTarget>,
+}
+
+/// One source's copies. State changes collect in `changes`, for its next batch.
+pub struct Copies {
+    source: String,
+    spared: HashMap<TableName, Vec<SinkTarget>>,
+    /// Tables whose every target may still lack rows. `None` until the source says.
+    unfinished: Option<HashSet<TableName>>,
+    /// Handed to the source since its last batch.
+    taken: Vec<TableName>,
+    changes: Vec<StateChange>,
+}
+
+impl Copies {
+    pub fn load(store: &mut dyn StateStore, source: &str) -> Result<Self, Fault> {
+        let stored = read_under::<Spared>(store, &keys::SPARED.of(source))?;
+        Ok(Self {
+            source: source.to_owned(),
+            spared: stored.into_iter().map(|(_, spared)| (spared.table, spared.targets)).collect(),
+            unfinished: None,
+            taken: Vec::new(),
+            changes: Vec::new(),
+        })
+    }
+
+    pub fn set_unfinished(&mut self, tables: &[TableName], backfills: &Backfills) {
+        let unfinished: HashSet<TableName> = tables.iter().cloned().collect();
+        let is_over = |table: &&TableName| {
+            !unfinished.contains(*table) && !backfills.has(&self.source, table)
+        };
+        for table in self.spared.keys().filter(is_over).cloned().collect::<Vec<_>>() {
+            self.spare_none(&table);
+        }
+        self.unfinished = Some(unfinished);
+    }
+
+    /// Asks for a copy that leaves `spared` alone, unless an earlier copy still owes them rows.
+    pub fn request(
+        &mut self,
+        table: &TableName,
+        mut spared: Vec<SinkTarget>,
+        backfills: &mut Backfills,
+    ) {
+        let owes_rows =
+            self.unfinished.as_ref().is_none_or(|unfinished| unfinished.contains(table));
+        if owes_rows || backfills.has(&self.source, table) {
+            spared.retain(|target| {
+                self.spared.get(table).is_some_and(|before| before.contains(target))
+            });
+        }
+        let key = keys::SPARED.key(&self.source, &keys::table(table));
+        self.changes.push(entry(key, &Spared { table: table.clone(), targets: spared.clone() }));
+        self.changes.push(entry(request_key(&self.source, table), table));
+        self.spared.insert(table.clone(), spared);
+        backfills.add(&self.source, table.clone(), false).taken = false;
+    }
+
+    pub fn spare_none(&mut self, table: &TableName) {
+        if self.spared.remove(table).is_some() {
+            self.changes.push((keys::SPARED.key(&self.source, &keys::table(table)), None));
+        }
+    }
+
+    pub fn take(&mut self, backfills: &mut Backfills) -> Vec<TableName> {
+        let mut tables = Vec::new();
+        for request in backfills.0.values_mut() {
+            if request.source == self.source && !std::mem::replace(&mut request.taken, true) {
+                if request.by_operator {
+                    self.spare_none(&request.table);
+                }
+                tables.push(request.table.clone());
+            }
+        }
+        self.unfinished.iter_mut().for_each(|unfinished| unfinished.extend(tables.iter().cloned()));
+        self.taken.extend(tables.iter().cloned());
+        tables
+    }
+
+    /// Returns the requests that a failed source took and never recorded.
+    pub fn give_back(&mut self, backfills: &mut Backfills) {
+        for table in self.taken.drain(..) {
+            backfills.add(&self.source, table, false).taken = false;
+        }
+    }
+
+    pub fn drain_changes(&mut self) -> impl Iterator<Item = StateChange> {
+        let recorded = self.taken.drain(..).map(|table| (request_key(&self.source, &table), None));
+        self.changes.drain(..).chain(recorded)
+    }
+
+    /// Removes from one sink's share the copies that its targets are spared.
+    pub fn filter(&self, sink: &str, contents: &mut Vec<Content>) {
+        if self.spared.is_empty() {
+            return;
+        }
+        let is_spared = |stream: &Stream| {
+            let mut targets = self.spared.get(&stream.table).into_iter().flatten();
+            targets.any(|(name, target)| name == sink && **target == *stream.target)
+        };
+        contents.retain_mut(|content| match content {
+            Content::Copy(copy) => !is_spared(&copy.stream),
+            Content::Rows(list) => {
+                let spared: Vec<bool> =
+                    list.streams().iter().map(|stream| is_spared(stream)).collect();
+                let rows = list.rows.clone();
+                list.deliveries.retain(|delivery| {
+                    spared.get(delivery.stream as usize) != Some(&true)
+                        || rows
+                            .get(delivery.row as usize)
+                            .is_none_or(|row| row.operation() != Operation::Snapshot)
+                });
+                true
+            }
+            _ => true,
+        });
+    }
+}

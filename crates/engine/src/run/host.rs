@@ -1,0 +1,100 @@
+//! The engine's side of the [`SinkHost`] contract.
+
+use std::sync::{Arc, Weak};
+
+use super::letter::Failed;
+use super::shared::{Shared, lock, pause};
+use crate::clock::backoff;
+use crate::state::{entry, keys};
+use crate::{Fault, Parcel, Rejected, SinkHost};
+
+const DEAD_LETTERS: &str = "dead-letters";
+
+pub struct Host {
+    /// Weak, because the dead-letter sink that holds a host is itself shared.
+    shared: Weak<Shared>,
+    pipeline: String,
+    name: String,
+    /// `None` for the dead-letter sink.
+    index: Option<usize>,
+}
+
+impl Host {
+    pub fn of_sink(shared: &Arc<Shared>, index: Option<usize>) -> Arc<Self> {
+        let name = index
+            .and_then(|index| shared.setup.sinks.get(index))
+            .map_or(DEAD_LETTERS, |sink| &sink.name);
+        Arc::new(Self {
+            shared: Arc::downgrade(shared),
+            pipeline: shared.setup.name.clone(),
+            name: name.to_owned(),
+            index,
+        })
+    }
+
+    /// Names this sink in a fault.
+    pub fn blame(&self, fault: Fault) -> Fault {
+        fault.within(format_args!("sink {}", self.name))
+    }
+}
+
+impl SinkHost for Host {
+    fn names(&self) -> (&str, &str) {
+        (&self.pipeline, &self.name)
+    }
+
+    fn reject(&self, parcel: &Parcel, event: Rejected<'_>, fault: Fault) -> Result<(), Fault> {
+        let (Some(shared), Some(_)) = (self.shared.upgrade(), self.index) else {
+            return Err(fault);
+        };
+        let failed = Failed::in_sink(&shared.setup.rules, parcel, event, &self.name);
+        shared.rejects.handle(&shared, &failed, fault)
+    }
+
+    fn retry(&self, fault: Fault, attempt: u32) -> Result<(), Fault> {
+        let Some(shared) = self.shared.upgrade() else { return Err(fault) };
+        let named = self.blame(fault.clone());
+        if attempt.is_power_of_two() || attempt == 0 {
+            tracing::warn!("retrying: {named}");
+        }
+        shared.monitor.lock().note_error(&named);
+        if let Some(index) = self.index {
+            shared.monitor.sink(index, |sink| sink.retrying = Some(fault.cause().to_owned()));
+        }
+        if pause(backoff(attempt), || shared.ending.is_abandoned()) { Ok(()) } else { Err(fault) }
+    }
+
+    fn abandoned(&self) -> bool {
+        self.shared.upgrade().is_none_or(|shared| shared.ending.is_abandoned())
+    }
+
+    fn pin_partitions(&self, target: &str, count: u32) -> Result<u32, Fault> {
+        let (Some(shared), Some(_)) = (self.shared.upgrade(), self.index) else { return Ok(count) };
+        let key = keys::PARTITIONS.key(&self.name, target);
+        let mut pinned = lock(&shared.partitions);
+        match pinned.get(&key) {
+            Some(before) if *before == count => return Ok(count),
+            Some(before) if !shared.setup.options.accept_key_changes => {
+                return Err(Fault::definite(format!(
+                    "topic {target} had {before} partitions and now has {count}, so keys would change partition"
+                ))
+                .remedy(format!(
+                    "let consumers catch up and run once with --accept-key-changes, or keep the old count with `topic-partitions: {{{target}: {before}}}`"
+                )));
+            }
+            Some(before) => {
+                tracing::warn!("topic {target} goes from {before} to {count} partitions")
+            }
+            None => {}
+        }
+        lock(&shared.loose_changes).push(entry(&key, &count));
+        pinned.insert(key, count);
+        Ok(count)
+    }
+
+    fn count_altered(&self, reason: &'static str, count: u64) {
+        if let (Some(shared), Some(index)) = (self.shared.upgrade(), self.index) {
+            shared.monitor.sink(index, |sink| *sink.altered.entry(reason).or_default() += count);
+        }
+    }
+}

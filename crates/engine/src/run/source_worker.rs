@@ -1,0 +1,221 @@
+//! A source's thread: runs it, gives it the [`Feed`], and reconnects it after passing faults.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rowyard_event::{Batch, Position, Progress, TableName};
+
+use super::dispatch::Dispatcher;
+use super::ledger::Job;
+use super::shared::{Shared, TICK, lock, pause};
+use crate::clock::backoff;
+use crate::state::{keys, read_under, text_under};
+use crate::{Fault, FaultKind, Feed, Lanes, Resume, SnapshotStatus, SourceReport, SourceSetup};
+
+/// A source that stayed up this long starts its retries from the shortest wait again.
+const STEADY: Duration = Duration::from_secs(10);
+
+struct SourceFeed<'a> {
+    shared: &'a Shared,
+    index: usize,
+    name: &'a str,
+    resume: Resume,
+    dispatcher: Dispatcher<'a>,
+    /// Why the engine refused a batch. It ends the run whatever the source makes of it.
+    refusal: Option<Fault>,
+}
+
+pub fn run(shared: &Shared, index: usize, setup: &SourceSetup) -> Result<(), Fault> {
+    let mut source = (setup.open)()?;
+    let dispatcher = Dispatcher::new(shared, index, &setup.name, source.order())?;
+    let mut feed = SourceFeed {
+        shared,
+        index,
+        name: &setup.name,
+        resume: Resume::default(),
+        dispatcher,
+        refusal: None,
+    };
+    let mut attempt = 0;
+    loop {
+        feed.load()?;
+        let started = Instant::now();
+        let outcome = source.run(&mut feed);
+        let fault = match feed.refusal.take().map_or(outcome, Err) {
+            Err(fault) if fault.kind() == FaultKind::Transient && feed.has_connected() => fault,
+            outcome => return outcome,
+        };
+        attempt = if started.elapsed() < STEADY { attempt + 1 } else { 1 };
+        feed.report_retry(&fault, attempt);
+        feed.dispatcher.tables.copies.give_back(&mut lock(&shared.backfills));
+        feed.settle_fully()?;
+        if !pause(backoff(attempt - 1), || shared.ending.is_stopping()) {
+            return Ok(());
+        }
+    }
+}
+
+impl SourceFeed<'_> {
+    fn load(&mut self) -> Result<(), Fault> {
+        let mut store = lock(&self.shared.store);
+        self.resume = Resume {
+            progress: read_under::<Position>(store.as_mut(), &keys::PROGRESS.of(self.name))?
+                .into_iter()
+                .collect(),
+            state: text_under(store.as_mut(), &keys::SOURCE.of(self.name))?.into_iter().collect(),
+        };
+        self.shared
+            .monitor
+            .source(self.index, |source| source.stored = self.resume.progress.clone());
+        Ok(())
+    }
+
+    fn has_connected(&self) -> bool {
+        self.shared
+            .monitor
+            .lock()
+            .sources
+            .get(self.index)
+            .is_some_and(|source| source.has_connected)
+    }
+
+    fn report_retry(&self, fault: &Fault, attempt: u32) {
+        let named = fault.clone().within(format_args!("source {}", self.name));
+        if attempt.is_power_of_two() {
+            tracing::warn!("retrying: {named}");
+        }
+        self.shared.monitor.lock().note_error(&named);
+        self.shared
+            .monitor
+            .source(self.index, |source| source.retrying = Some(fault.cause().to_owned()));
+    }
+
+    fn settle_fully(&mut self) -> Result<(), Fault> {
+        while !self.settle(TICK)? {}
+        Ok(())
+    }
+
+    fn ask_what_sinks_hold(&self, lanes: &Lanes) -> Result<Vec<Progress>, Fault> {
+        let (reply, answers) = mpsc::channel();
+        self.shared.ledger.ask_sinks(|| Job::Claim {
+            source: self.name.to_owned(),
+            lanes: lanes.clone(),
+            reply: reply.clone(),
+        });
+        let mut held = BTreeMap::new();
+        while held.len() < self.shared.setup.sinks.len() {
+            self.shared.ending.check()?;
+            held.extend(answers.recv_timeout(TICK));
+        }
+        Ok(held.into_values().collect())
+    }
+}
+
+impl Feed for SourceFeed<'_> {
+    fn names(&self) -> (&str, &str) {
+        (&self.shared.setup.name, self.name)
+    }
+
+    fn resume(&self) -> Resume {
+        self.resume.clone()
+    }
+
+    fn selector(&self) -> Arc<dyn Fn(&TableName) -> bool + Send + Sync> {
+        let (rules, index) = (self.shared.setup.rules.clone(), self.index);
+        Arc::new(move |table| rules.selects(index, table))
+    }
+
+    fn claim(&mut self, lanes: Lanes) -> Result<Vec<Progress>, Fault> {
+        let held = self.ask_what_sinks_hold(&lanes)?;
+        self.dispatcher.replay.claim(&lanes, &held, &self.stored());
+        self.shared.monitor.source(self.index, |source| {
+            source.has_connected = true;
+            if source.retrying.take().is_some() {
+                tracing::info!("source {} is connected again", source.name);
+            }
+        });
+        let sinks = self.shared.setup.sinks.iter();
+        Ok(held
+            .into_iter()
+            .zip(sinks)
+            .filter(|(_, sink)| sink.stores_progress)
+            .map(|(held, _)| held)
+            .collect())
+    }
+
+    fn release(&mut self, lanes: &[String]) -> Result<(), Fault> {
+        self.dispatcher.replay.forget(lanes);
+        self.shared
+            .ledger
+            .ask_sinks(|| Job::Release { source: self.name.to_owned(), lanes: lanes.to_vec() });
+        self.shared.ending.check()
+    }
+
+    fn push(&mut self, batch: Batch) -> Result<(), Fault> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        while !self.wait_for_room(TICK)? {}
+        match self.dispatcher.dispatch(batch) {
+            Ok(true) => self.settle_fully(),
+            Ok(false) => Ok(()),
+            Err(fault) => Err(self.refusal.insert(fault).clone()),
+        }
+    }
+
+    fn wait_for_room(&mut self, patience: Duration) -> Result<bool, Fault> {
+        self.shared.ending.check()?;
+        Ok(self.shared.ledger.wait_for_room(patience))
+    }
+
+    fn stored(&self) -> Progress {
+        self.shared
+            .monitor
+            .lock()
+            .sources
+            .get(self.index)
+            .map(|source| source.stored.clone())
+            .unwrap_or_default()
+    }
+
+    fn settle(&mut self, patience: Duration) -> Result<bool, Fault> {
+        let start = Instant::now();
+        loop {
+            let left = patience.saturating_sub(start.elapsed());
+            if self.shared.ledger.wait_until_stored(self.dispatcher.last_batch, left.min(TICK)) {
+                return Ok(true);
+            }
+            self.shared.ending.check()?;
+            if left <= TICK {
+                return Ok(false);
+            }
+        }
+    }
+
+    fn unfinished_copies(&mut self, tables: &[TableName]) {
+        self.dispatcher.tables.copies.set_unfinished(tables, &lock(&self.shared.backfills));
+    }
+
+    fn take_backfills(&mut self) -> Vec<TableName> {
+        self.dispatcher.tables.copies.take(&mut lock(&self.shared.backfills))
+    }
+
+    fn stopping(&self) -> bool {
+        self.shared.ending.is_stopping()
+    }
+
+    fn until_end(&self) -> bool {
+        self.shared.setup.options.until_end
+    }
+
+    fn report(&mut self, report: SourceReport) {
+        self.dispatcher.caught_up |= report == SourceReport::CaughtUp;
+        self.shared.monitor.source(self.index, |source| match report {
+            SourceReport::CaughtUp => source.reading_ms = None,
+            SourceReport::RetainedBytes(bytes) => source.retained_bytes = Some(bytes),
+            SourceReport::Snapshot { tables_done, tables, rows_done, rows } => {
+                source.snapshot = Some(SnapshotStatus { tables_done, tables, rows_done, rows });
+            }
+        });
+    }
+}

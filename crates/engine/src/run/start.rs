@@ -1,0 +1,90 @@
+//! Becomes the owner of a pipeline's state and loads it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::checkpoint;
+use super::edits::RuleEdit;
+use super::ledger::Ledger;
+use super::rejects::Rejects;
+use super::shared::{Ending, Shared, pause};
+use crate::merge::Merger;
+use crate::state::{check_format, format_entry, keys, read, read_under, text_under};
+use crate::{Control, Fault, Monitor, Phase, Setup, StateStore};
+
+const STANDBY_POLL: Duration = Duration::from_millis(500);
+/// A killed owner's lock can outlive it by a moment, so even a run that is no standby tries a while.
+const TRIES_BEFORE_FAILING: u32 = 3;
+
+/// `None` if the run was stopped while it stood by.
+pub fn take_over(
+    setup: &Arc<Setup>,
+    control: &Control,
+    monitor: &Arc<Monitor>,
+) -> Result<Option<Arc<Shared>>, Fault> {
+    let mut store = (setup.open_store)()?;
+    check_format(store.as_mut())?;
+    if !acquire(store.as_mut(), setup, control, monitor)? {
+        return Ok(None);
+    }
+    // The owner that this process waited for may have been a newer release.
+    check_format(store.as_mut())?;
+    store.commit(&[format_entry(), (keys::STOP.to_owned(), None)])?;
+    monitor.lock().checkpoint_ms = read(store.as_mut(), keys::CHECKPOINT_TIME)?;
+
+    let restore = |sink: &crate::SinkSetup| {
+        Merger::restore(sink, text_under(store.as_mut(), &keys::MERGE.of(&sink.name))?)
+    };
+    let mergers = setup.sinks.iter().map(restore).collect::<Result<_, _>>()?;
+    let partitions = read_under(store.as_mut(), &keys::PARTITIONS.all())?.into_iter();
+    let shared = Arc::new(Shared {
+        setup: setup.clone(),
+        monitor: monitor.clone(),
+        ledger: Ledger::new(setup.sinks.len()),
+        ending: Ending::new(control.clone()),
+        rejects: Rejects::new(
+            store.scan(&keys::SKIP.all())?.into_iter().map(|(key, _)| key).collect(),
+        ),
+        mergers: Mutex::new(mergers),
+        partitions: Mutex::new(
+            partitions.map(|(rest, count)| (keys::PARTITIONS.all() + &rest, count)).collect(),
+        ),
+        loose_changes: Mutex::default(),
+        backfills: Mutex::default(),
+        edit: RuleEdit::detect(store.as_mut(), setup)?,
+        store: Mutex::new(store),
+    });
+    checkpoint::poll(&shared)?;
+    Ok(Some(shared))
+}
+
+fn acquire(
+    store: &mut dyn StateStore,
+    setup: &Setup,
+    control: &Control,
+    monitor: &Monitor,
+) -> Result<bool, Fault> {
+    let mut tries = 0;
+    while !store.acquire()? {
+        tries += 1;
+        if setup.options.standby && tries == 1 {
+            tracing::info!("standing by: another copy is running pipeline {}", setup.name);
+            monitor.lock().enter(Phase::Standby, None);
+        } else if !setup.options.standby && tries == TRIES_BEFORE_FAILING {
+            return Err(Fault::definite(format!(
+                "the state of pipeline {} is in use by another process",
+                setup.name
+            ))
+            .remedy(
+                "stop that one, give this one its own --state, or add --standby to wait for it",
+            ));
+        }
+        if !pause(STANDBY_POLL, || control.is_stopping()) {
+            return Ok(false);
+        }
+    }
+    if setup.options.standby && tries > 0 {
+        tracing::info!("taking over pipeline {}", setup.name);
+    }
+    Ok(true)
+}

@@ -1,0 +1,193 @@
+//! What the engine does about a source's tables rather than their rows: checks and records where
+//! they go, seeds merges, and asks for backfills.
+
+use std::sync::Arc;
+
+use rowyard_event::{
+    ColumnChange, Content, DdlKind, Fill, SchemaChange, Stream, TableName, TableSchema,
+};
+use rowyard_route::Error as RouteError;
+use rowyard_route::internal::{Destination, SourceRouter};
+
+use super::copies::{Copies, SinkTarget};
+use super::edits::{EditSummary, RouteRecord, TableEdit};
+use super::shared::{Shared, lock};
+use crate::{Edge, Fault, StateChange};
+
+pub fn route_fault(error: &RouteError) -> Fault {
+    Fault::definite(error.cause()).remedy(error.remedy())
+}
+
+pub struct Tables<'a> {
+    shared: &'a Shared,
+    source: usize,
+    routes: RouteRecord,
+    pub copies: Copies,
+    /// A table whose rows the schema change being routed altered without logging them.
+    rewritten: Option<Arc<TableSchema>>,
+    changes: Vec<StateChange>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn load(shared: &'a Shared, source: usize, name: &str) -> Result<Self, Fault> {
+        let mut store = lock(&shared.store);
+        Ok(Self {
+            shared,
+            source,
+            routes: RouteRecord::load(store.as_mut(), &shared.setup, name)?,
+            copies: Copies::load(store.as_mut(), name)?,
+            rewritten: None,
+            changes: Vec::new(),
+        })
+    }
+
+    /// The state changes that belong with the batch being dispatched.
+    pub fn drain_changes(&mut self) -> impl Iterator<Item = StateChange> {
+        self.changes.drain(..).chain(self.copies.drain_changes())
+    }
+
+    /// Takes in table versions that are new to this run. A table that the rules cannot route is
+    /// an error at start-up, unless its rows have dead letters to go to; later, its rows say so.
+    pub fn meet(
+        &mut self,
+        router: &mut SourceRouter,
+        schemas: &[&Arc<TableSchema>],
+        at_start: bool,
+    ) -> Result<(), Fault> {
+        let setup = &self.shared.setup;
+        let mut summary = EditSummary::default();
+        let mut streams = vec![Vec::new(); setup.sinks.len()];
+        for schema in schemas {
+            let destinations = match router.destinations(schema) {
+                Ok(destinations) => destinations,
+                Err(error) if at_start && setup.dead_letters.is_none() => {
+                    return Err(route_fault(&error).table(&schema.name));
+                }
+                Err(_) => continue,
+            };
+            self.show(&schema.name, &destinations);
+            if let Some(edit) =
+                self.routes.update(setup, &schema.name, destinations, &mut self.changes)
+            {
+                self.act_on(schema, edit, &mut summary);
+            }
+            for (sink, stream) in router.streams(schema).into_iter().flatten().filter(|_| at_start)
+            {
+                streams.get_mut(sink).into_iter().for_each(|streams| streams.push(stream.clone()));
+            }
+        }
+        summary.conclude(setup.options.accept_key_changes)?;
+        lock(&self.shared.mergers)
+            .iter_mut()
+            .zip(&streams)
+            .try_for_each(|(merger, streams)| merger.observe(streams))
+    }
+
+    fn show(&self, table: &TableName, destinations: &[Destination]) {
+        let edge = |to: &Destination| Edge {
+            rule: to.rule.clone(),
+            sink: to.sink,
+            target: to.target.as_str().into(),
+        };
+        let edges = destinations.iter().map(edge).collect();
+        self.shared
+            .monitor
+            .source(self.source, |source| _ = source.tables.insert(table.clone(), edges));
+    }
+
+    fn act_on(&mut self, schema: &TableSchema, edit: TableEdit, summary: &mut EditSummary) {
+        summary.rekeyed.add(&schema.name, &edit.rekeyed);
+        summary.lost.add(&schema.name, &edit.lost);
+        if edit.gained.is_empty() {
+            return;
+        }
+        let copied =
+            !self.shared.setup.options.no_backfill && self.backfill(schema, edit.unchanged);
+        if copied { &mut summary.backfilled } else { &mut summary.not_backfilled }
+            .add(&schema.name, &edit.gained);
+    }
+
+    /// Asks for a copy of the table, if that is possible and harms no target.
+    fn backfill(&mut self, schema: &TableSchema, mut spared: Vec<SinkTarget>) -> bool {
+        if !self.shared.setup.sources.get(self.source).is_some_and(|source| source.copies) {
+            return false;
+        }
+        if schema.key().is_empty() {
+            // Without a key, a copy replaces the table's history, so every target must start over.
+            if !self.message_targets(&schema.name).is_empty() {
+                return false;
+            }
+            spared.clear();
+        }
+        self.copies.request(&schema.name, spared, &mut lock(&self.shared.backfills));
+        true
+    }
+
+    /// The table's topics and files.
+    fn message_targets(&self, table: &TableName) -> Vec<SinkTarget> {
+        let status = self.shared.monitor.lock();
+        let edges = status.sources.get(self.source).and_then(|source| source.tables.get(table));
+        let message_target = |edge: &Edge| {
+            let sink = self.shared.setup.sinks.get(edge.sink).filter(|sink| !sink.keeps_tables)?;
+            Some((sink.name.clone(), edge.target.to_string()))
+        };
+        edges.into_iter().flatten().filter_map(message_target).collect()
+    }
+
+    /// Takes note of a schema change before it is routed.
+    pub fn follow(&mut self, change: &SchemaChange) {
+        if change.kind == DdlKind::DropTable || change.renamed_from.is_some() {
+            let gone = change.old_name();
+            self.routes.forget(gone, &mut self.changes);
+            self.copies.spare_none(gone);
+            self.shared.monitor.source(self.source, |source| _ = source.tables.remove(gone));
+        }
+        let unknown_fill = |column: &ColumnChange| {
+            matches!(column, ColumnChange::Added { fill: Fill::Unknown, .. })
+        };
+        let rewrites = change.rewrites_rows || change.columns.iter().any(unknown_fill);
+        self.rewritten = change.after.clone().filter(|_| rewrites);
+    }
+
+    /// Looks over a routed batch for copies that a target must not get, and for ones it needs.
+    pub fn review(&mut self, contents: &mut [Vec<Content>]) -> Result<(), Fault> {
+        let mut reaches_a_table = false;
+        for (sink, contents) in self.shared.setup.sinks.iter().zip(contents) {
+            self.copies.filter(&sink.name, contents);
+            reaches_a_table |= sink.keeps_tables && !contents.is_empty();
+            for content in contents.iter().filter(|_| !sink.keeps_tables) {
+                if let Content::Copy(copy) = content
+                    && copy.again
+                    && copy.stream.schema.key().len() <= usize::from(has_origin(&copy.stream))
+                {
+                    return Err(would_double(&copy.stream, &sink.name));
+                }
+            }
+        }
+        if let Some(schema) = self.rewritten.take().filter(|_| reaches_a_table) {
+            let (name, spared) = (&schema.name, self.message_targets(&schema.name));
+            match self.backfill(&schema, spared) {
+                true => tracing::info!(
+                    "a schema change altered rows of {name} without logging them; copying it again"
+                ),
+                false => tracing::warn!(
+                    "a schema change altered rows of {name} without logging them, and it cannot be copied again: its SQL targets now differ"
+                ),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_origin(stream: &Stream) -> bool {
+    stream.merge.as_ref().is_some_and(|merge| merge.origin.is_some())
+}
+
+fn would_double(stream: &Stream, sink: &str) -> Fault {
+    Fault::definite(format!(
+        "the table has no key and must be copied again, but the rows already in {} of sink {sink} cannot be removed and would double",
+        stream.target
+    ))
+    .table(&stream.table)
+    .remedy("give the table a primary key or leave it out of `tables`; or empty the target and start with a new state")
+}

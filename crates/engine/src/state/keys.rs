@@ -1,0 +1,58 @@
+//! The layout of the state's keys. Stored data depends on every name here.
+
+/// The layout's version.
+pub const FORMAT: &str = "format";
+/// When the last checkpoint was stored, in Unix milliseconds.
+pub const CHECKPOINT_TIME: &str = "checkpoint-time";
+/// The rules that the stored progress was made under, as a native file.
+pub const RULES: &str = "rules";
+/// Why the last run stopped.
+pub const STOP: &str = "stop";
+
+/// A family of entries, each named by a source or sink and then by something of its own.
+#[derive(Clone, Copy)]
+pub struct Family(&'static str);
+
+/// By source and lane: a position.
+pub const PROGRESS: Family = Family("progress");
+/// By source: its own entries, such as its catalog.
+pub const SOURCE: Family = Family("source");
+/// By source and table: where its rows go, and with which key.
+pub const ROUTES: Family = Family("routes");
+/// By source and table: a copy that was asked for and has not begun.
+pub const BACKFILL: Family = Family("backfill");
+/// By source and table: the targets that its latest copy leaves alone.
+pub const SPARED: Family = Family("spared");
+/// By source and event: one that the user chose to pass.
+pub const SKIP: Family = Family("skip");
+/// By sink: the merged schemas.
+pub const MERGE: Family = Family("merge");
+/// By sink and topic: the partition count that keys are hashed by.
+pub const PARTITIONS: Family = Family("partitions");
+
+impl Family {
+    /// What every key of the family starts with.
+    pub fn all(self) -> String {
+        format!("{}/", self.0)
+    }
+
+    pub fn key(self, owner: &str, name: &str) -> String {
+        format!("{}/{}/{name}", self.0, owner.replace('%', "%25").replace('/', "%2F"))
+    }
+
+    /// What the keys of one source or sink start with.
+    pub fn of(self, owner: &str) -> String {
+        self.key(owner, "")
+    }
+}
+
+/// The owner and the name in what follows [`Family::all`].
+pub fn split(rest: &str) -> (String, &str) {
+    let (owner, name) = rest.split_once('/').unwrap_or((rest, ""));
+    (owner.replace("%2F", "/").replace("%25", "%"), name)
+}
+
+/// A table's name inside a key, such that no two tables share one.
+pub fn table(name: &rowyard_event::TableName) -> String {
+    serde_json::json!([name.catalog, name.schema, name.table]).to_string()
+}

@@ -1,0 +1,182 @@
+//! What a running pipeline shows of itself. Workers update it once a batch.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rowyard_event::{Progress, TableName};
+use serde::Serialize;
+
+use crate::Fault;
+use crate::clock::now_millis;
+
+/// A sink whose oldest change has waited this long is holding the pipeline back.
+const STALL_MILLIS: u64 = 10_000;
+
+/// A pipeline's status, shared between its workers and whoever shows it.
+#[derive(Debug, Default)]
+pub struct Monitor(Mutex<Status>);
+
+impl Monitor {
+    pub fn new(pipeline: &str) -> Self {
+        Self(Mutex::new(Status {
+            name: pipeline.to_owned(),
+            started_ms: now_millis(),
+            ..Status::default()
+        }))
+    }
+
+    /// The status. Workers wait while it is held.
+    pub fn lock(&self) -> MutexGuard<'_, Status> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn source(&self, index: usize, update: impl FnOnce(&mut SourceStatus)) {
+        self.lock().sources.get_mut(index).map(update);
+    }
+
+    pub(crate) fn sink(&self, index: usize, update: impl FnOnce(&mut SinkStatus)) {
+        self.lock().sinks.get_mut(index).map(update);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Starting,
+    /// Another process owns the state.
+    Standby,
+    Running,
+    Stopping,
+    Stopped,
+    Failed,
+}
+
+/// Times are Unix milliseconds. Counts are since the process started, and include replays.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    pub name: String,
+    pub phase: Phase,
+    pub started_ms: u64,
+    pub checkpoint_ms: Option<u64>,
+    /// The latest fault, passing or not, and when it was.
+    pub last_error: Option<(String, u64)>,
+    pub sources: Vec<SourceStatus>,
+    pub sinks: Vec<SinkStatus>,
+    /// Deliveries by rule, as `file:line`.
+    pub rules: BTreeMap<Arc<str>, u64>,
+    pub dead_letters: u64,
+    pub skipped: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SourceStatus {
+    pub name: String,
+    /// Whether it has ever connected in this process.
+    pub has_connected: bool,
+    /// The passing fault that it is waiting out.
+    pub retrying: Option<String>,
+    pub changes: u64,
+    pub bytes: u64,
+    /// Changes to tables that no route names, and changes that a rule left out.
+    pub unmatched: u64,
+    pub filtered: u64,
+    /// The commit time of the last change read, while there is more to read.
+    pub reading_ms: Option<u64>,
+    pub stored: Progress,
+    pub snapshot: Option<SnapshotStatus>,
+    pub retained_bytes: Option<u64>,
+    /// Where each table seen so far goes; nowhere, for one that no route takes.
+    pub tables: BTreeMap<TableName, Vec<Edge>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct SnapshotStatus {
+    pub tables_done: u64,
+    pub tables: u64,
+    pub rows_done: u64,
+    /// An estimate.
+    pub rows: u64,
+}
+
+/// One way that a table goes.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Edge {
+    pub rule: Arc<str>,
+    /// An index into [`Status::sinks`].
+    pub sink: usize,
+    pub target: Arc<str>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SinkStatus {
+    pub name: String,
+    /// The passing fault that it is waiting out.
+    pub retrying: Option<String>,
+    /// Changes that are durable, and the memory that their batches took.
+    pub changes: u64,
+    pub bytes: u64,
+    /// Durable changes by target.
+    pub targets: BTreeMap<Arc<str>, u64>,
+    /// Since when it has had work that is not durable.
+    pub waiting_since_ms: Option<u64>,
+    /// Values or events replaced or left out because a setting says so, by reason.
+    pub altered: BTreeMap<&'static str, u64>,
+    /// Shards whose schema differs from their merged target's.
+    pub lagging_shards: Vec<LaggingShard>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LaggingShard {
+    pub target: String,
+    pub shard: String,
+    pub difference: String,
+}
+
+impl SinkStatus {
+    /// How long its oldest unfinished work has waited.
+    pub fn wait_millis(&self, now_ms: u64) -> u64 {
+        self.waiting_since_ms.map_or(0, |since| now_ms.saturating_sub(since))
+    }
+}
+
+impl Status {
+    /// How far the slowest sink is behind this source's commits.
+    pub fn lag_millis(&self, source: &SourceStatus, now_ms: u64) -> u64 {
+        let reading = source.reading_ms.map_or(0, |commit| now_ms.saturating_sub(commit));
+        self.sinks.iter().map(|sink| sink.wait_millis(now_ms)).fold(reading, u64::max)
+    }
+
+    /// The sink that is holding the pipeline back, if any.
+    pub fn blocking_sink(&self, now_ms: u64) -> Option<&SinkStatus> {
+        let stalled = |sink: &&SinkStatus| {
+            sink.retrying.is_some() || sink.wait_millis(now_ms) >= STALL_MILLIS
+        };
+        self.sinks.iter().filter(stalled).max_by_key(|sink| sink.wait_millis(now_ms))
+    }
+
+    /// Why changes are not flowing, if a source or sink is the reason.
+    pub fn stall(&self, now_ms: u64) -> Option<String> {
+        if let Some(sink) = self.blocking_sink(now_ms) {
+            let waited =
+                || format!("nothing has become durable for {} s", sink.wait_millis(now_ms) / 1000);
+            return Some(format!(
+                "sink {}: {}",
+                sink.name,
+                sink.retrying.clone().unwrap_or_else(waited)
+            ));
+        }
+        self.sources.iter().find_map(|source| {
+            Some(format!("source {}: {}", source.name, source.retrying.as_ref()?))
+        })
+    }
+
+    pub(crate) fn enter(&mut self, phase: Phase, because: Option<&Fault>) {
+        self.phase = phase;
+        because.into_iter().for_each(|fault| self.note_error(fault));
+    }
+
+    pub(crate) fn note_error(&mut self, error: &Fault) {
+        self.last_error = Some((error.to_string(), now_millis()));
+    }
+}
