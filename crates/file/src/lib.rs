@@ -1,1 +1,15 @@
-//! Files and standard streams as source and sink.
+//! JSON Lines in files and on the standard streams, as source and sink.
+
+mod sink;
+mod source;
+
+use std::path::PathBuf;
+
+use rowyard_engine::Fault;
+use rowyard_settings::Url;
+pub use sink::sink;
+pub use source::source;
+
+fn path_of(url: &Url) -> Result<PathBuf, Fault> {
+    Ok(url.resolve().map_err(Fault::definite)?.path.into())
+}

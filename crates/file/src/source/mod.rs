@@ -1,0 +1,33 @@
+//! Reads a message from each line.
+
+mod bookmark;
+mod follow;
+mod lines;
+mod stream;
+
+use rowyard_engine::{Fault, Source};
+use rowyard_settings::{Scheme, SourceSettings, Start};
+
+/// The source for a `file:` URL or for standard input.
+pub fn source(settings: &SourceSettings) -> Result<Box<dyn Source>, Fault> {
+    let from_end = match &settings.start {
+        None | Some(Start::Earliest) => false,
+        Some(Start::Latest) => true,
+        Some(_) => {
+            return Err(Fault::definite("a file has no snapshot and no position to start at")
+                .remedy("use `start: earliest` or `start: latest`"));
+        }
+    };
+    if settings.url.scheme() == Some(Scheme::Stdio) {
+        return Ok(Box::new(stream::StreamSource { pipe: None, format: settings.format }));
+    }
+    let path = crate::path_of(&settings.url)?;
+    if path.is_dir() {
+        return Err(Fault::definite(format!("{} is a folder", path.display()))
+            .remedy("name one file in it"));
+    }
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Ok(Box::new(stream::StreamSource { pipe: Some(path), format: settings.format }));
+    }
+    Ok(Box::new(follow::FileSource::new(path, settings.format, from_end)))
+}
