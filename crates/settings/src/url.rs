@@ -82,6 +82,37 @@ impl Url {
         })
     }
 
+    /// The hosts as written; empty where there are none.
+    pub fn hosts(&self) -> &str {
+        self.parts().hosts.unwrap_or_default()
+    }
+
+    /// The database, the topics or the file, as written.
+    pub fn path(&self) -> &str {
+        self.parts().path
+    }
+
+    /// Whether it names a user.
+    pub fn has_user(&self) -> bool {
+        self.parts().user.is_some()
+    }
+
+    /// The password as written.
+    pub fn password(&self) -> Option<&str> {
+        self.parts().password
+    }
+
+    /// The same URL with other text for its password, if it has one.
+    pub fn with_password(&self, text: &str) -> Self {
+        match self.parts() {
+            Parts { scheme, user: Some(user), password: Some(_), hosts: Some(hosts), path } => {
+                let slash = if path.is_empty() { "" } else { "/" };
+                Self(format!("{scheme}://{user}:{text}@{hosts}{slash}{path}"))
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// Splits first and expands afterwards, so a variable's value needs no escaping.
     pub fn resolve(&self) -> Result<Address, SettingError> {
         let parts = self.parts();
