@@ -16,7 +16,7 @@ pub(crate) struct Text {
     pub is_file: bool,
 }
 
-/// A place in a config. Lines and columns count characters from 1.
+/// A place in a config. Lines and columns count from 1; column 0 is the whole line.
 #[derive(Clone)]
 pub struct Span {
     text: Arc<Text>,
@@ -59,7 +59,7 @@ impl Span {
         let start = if visible { offset.saturating_sub(EXCERPT_REACH) } else { 0 };
         let printable = |c: &char| if c.is_control() { ' ' } else { *c };
         let window = shown.iter().skip(start).take(2 * EXCERPT_REACH).map(printable).collect();
-        Some((window, visible.then(|| offset - start)))
+        Some((window, (visible && self.column > 0).then(|| offset - start)))
     }
 }
 
@@ -179,6 +179,25 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// What loading finds that does not refuse the file.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub warnings: Vec<Diagnostic>,
+    pub unsupported: Vec<Diagnostic>,
+}
+
+impl Notes {
+    /// Records something that leaves the routes clear but keeps the pipeline from running.
+    pub fn unsupported(&mut self, span: &Span, what: impl fmt::Display, fix: &str) {
+        self.unsupported
+            .push(Diagnostic::new(format!("{what} is not supported")).fix(fix).at(span));
+    }
+
+    pub fn warn(&mut self, span: &Span, message: impl Into<String>, fix: &str) {
+        self.warnings.push(Diagnostic::new(message).fix(fix).at(span));
+    }
+}
 
 #[cfg(test)]
 mod tests {

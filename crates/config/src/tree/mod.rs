@@ -14,6 +14,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub(crate) use decode::read_text;
+pub(crate) use deserialize::keys_of;
 pub(crate) use fields::Fields;
 use serde::de::DeserializeOwned;
 
