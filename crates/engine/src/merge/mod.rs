@@ -1,38 +1,121 @@
-//! Widens merged streams to the schema of their target.
+//! Gives the streams that share a target and a name one schema, and expands their rows to it.
+
+mod change;
+mod registry;
+mod report;
+mod rows;
+mod shapes;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
-use rowyard_event::{Content, Stream};
+use registry::{Registry, Trust};
+use rows::Plan;
+use rowyard_event::{ByIdentity, Content, CopyDelivery, Stream};
 
 use crate::{Fault, LaggingShard, SinkSetup, StateChange};
 
-/// One sink's merged schemas.
-pub struct Merger;
+/// What the merge needs to know of its sink; see [`SinkSetup`].
+#[derive(Clone, Copy, Default)]
+pub struct MergeOptions {
+    keeps_tables: bool,
+    skips_truncate: bool,
+    skips_drop: bool,
+}
+
+impl From<&SinkSetup> for MergeOptions {
+    fn from(sink: &SinkSetup) -> Self {
+        let SinkSetup { keeps_tables, skips_truncate, skips_drop, .. } = *sink;
+        Self { keeps_tables, skips_truncate, skips_drop }
+    }
+}
+
+/// Takes the index in its batch of an event that can never be delivered. `Ok` means that the run
+/// goes on without it.
+type Reject<'a> = dyn FnMut(u32, Fault) -> Result<(), Fault> + 'a;
+
+/// The merged tables of one sink, whichever sources their shards come from.
+pub struct Merger {
+    options: MergeOptions,
+    registry: Registry,
+    plans: ByIdentity<Stream, Option<Arc<Plan>>>,
+}
 
 impl Merger {
-    /// `entries` are those that [`take_changes`](Self::take_changes) gave in earlier runs.
-    pub fn restore(_sink: &SinkSetup, _entries: Vec<(String, String)>) -> Result<Self, Fault> {
-        Ok(Self)
+    /// The merger whose [`drain`](Self::drain) gave these entries.
+    pub fn restore(
+        options: MergeOptions,
+        entries: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Self, Fault> {
+        let registry = Registry::restore(options.keeps_tables, entries)?;
+        Ok(Self { options, registry, plans: ByIdentity::default() })
     }
 
-    /// Takes note of streams before their first row.
-    pub fn observe(&mut self, _streams: &[Arc<Stream>]) -> Result<(), Fault> {
+    /// Learns of shards before their first row, so that their tables start at their widest.
+    pub fn observe(&mut self, streams: &[Arc<Stream>]) -> Result<(), Fault> {
+        let merged = || streams.iter().filter(|stream| stream.merge.is_some());
+        merged().try_for_each(|stream| self.registry.enrol(stream, Trust::ThisRun))?;
+        merged().for_each(|stream| drop(self.registry.schema(stream)));
         Ok(())
     }
 
-    /// Widens one batch's contents. An event that cannot be merged is left out and returned with
-    /// its index in the batch.
-    pub fn merge(&mut self, _contents: &mut Vec<Content>) -> Vec<(u32, Fault)> {
-        Vec::new()
+    /// One batch's deliveries, with every merged stream in the schema of its merged table.
+    pub fn widen(
+        &mut self,
+        contents: Vec<Content>,
+        reject: &mut Reject<'_>,
+    ) -> Result<Vec<Content>, Fault> {
+        let mut widened = Vec::with_capacity(contents.len());
+        for content in contents {
+            widened.extend(match content {
+                Content::Rows(list) if list.streams().iter().any(|s| s.merge.is_some()) => {
+                    let plans = self.plans(list.streams())?;
+                    Some(Content::Rows(rows::widen(list, &plans, &self.registry, reject)?))
+                }
+                Content::SchemaChange(delivery) if delivery.stream.merge.is_some() => {
+                    self.widen_change(delivery, reject)?.map(Content::SchemaChange)
+                }
+                Content::Copy(copy) => {
+                    let plan = self.plans(std::slice::from_ref(&copy.stream))?.pop().flatten();
+                    let stream = plan.map_or(copy.stream, |plan| Arc::clone(&plan.stream));
+                    Some(Content::Copy(CopyDelivery { stream, again: copy.again }))
+                }
+                other => Some(other),
+            });
+        }
+        Ok(widened)
     }
 
-    /// The entries that changed since the last call.
-    pub fn take_changes(&mut self) -> Vec<StateChange> {
-        Vec::new()
+    /// The entries to set or remove since the last call.
+    pub fn drain(&mut self) -> Vec<StateChange> {
+        self.registry.drain()
     }
 
-    /// The shards that differ from their merged schema.
+    /// The shards that lack some of their merged table's columns, or have narrower ones.
     pub fn lagging_shards(&self) -> Vec<LaggingShard> {
-        Vec::new()
+        report::lagging_shards(&self.registry)
+    }
+
+    /// A plan for each merged stream. All are enrolled first, since any may widen the others.
+    fn plans(&mut self, streams: &[Arc<Stream>]) -> Result<Vec<Option<Arc<Plan>>>, Fault> {
+        let Self { registry, plans, .. } = self;
+        for stream in streams.iter().filter(|stream| stream.merge.is_some()) {
+            if plans.get(stream, || None).as_ref().is_none_or(|p| p.epoch != registry.epoch()) {
+                registry.enrol(stream, Trust::Stored)?;
+                registry.schema(stream);
+            }
+        }
+        let plan = |stream: &Arc<Stream>| {
+            stream.merge.as_ref()?;
+            let cached = plans.get(stream, || None);
+            if cached.as_ref().is_none_or(|plan| plan.epoch != registry.epoch()) {
+                let merged = registry.schema(stream)?;
+                let plan = Plan::new(stream, merged, registry.epoch(), cached.as_deref());
+                *cached = Some(Arc::new(plan));
+            }
+            cached.clone()
+        };
+        Ok(streams.iter().map(plan).collect())
     }
 }

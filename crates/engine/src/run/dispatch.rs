@@ -104,6 +104,7 @@ impl<'a> Dispatcher<'a> {
         }
         routed.contents.resize_with(self.shared.setup.sinks.len(), Vec::new);
         self.tables.review(&mut routed.contents)?;
+        let mut applied = self.applied_change(subjects, &held);
 
         let own_state =
             state.into_iter().map(|(key, value)| (keys::SOURCE.key(&self.name, &key), value));
@@ -111,15 +112,18 @@ impl<'a> Dispatcher<'a> {
             Entry { source: self.source, progress, retired, changes: own_state.collect() };
         let mut mergers = lock(&self.shared.mergers);
         let mut parcels = Vec::new();
-        for (index, mut contents) in std::mem::take(&mut routed.contents).into_iter().enumerate() {
+        for (index, contents) in std::mem::take(&mut routed.contents).into_iter().enumerate() {
             let (Some(merger), Some(sink)) =
                 (mergers.get_mut(index), self.shared.setup.sinks.get(index))
             else {
                 break;
             };
-            for (event, fault) in merger.merge(&mut contents) {
-                self.reject(subjects, event, first_event, Some(&sink.name), fault)?;
+            if let Some(applied) = applied.get_mut(index) {
+                merger.widen(std::mem::take(applied), &mut |_, _| Ok(()))?;
             }
+            let contents = merger.widen(contents, &mut |event, fault| {
+                self.reject(subjects, event, first_event, Some(&sink.name), fault)
+            })?;
             let bytes = PARCEL_BYTES + contents.iter().map(content_bytes).sum::<usize>();
             let progress = self.replay.advance(index, &entry.progress);
             let parcel = Parcel {
@@ -132,7 +136,7 @@ impl<'a> Dispatcher<'a> {
             parcels.push((parcel, bytes));
         }
         for (merger, sink) in mergers.iter_mut().zip(&self.shared.setup.sinks) {
-            let merged = merger.take_changes().into_iter();
+            let merged = merger.drain().into_iter();
             entry
                 .changes
                 .extend(merged.map(|(key, value)| (keys::MERGE.key(&sink.name, &key), value)));
@@ -222,6 +226,18 @@ impl<'a> Dispatcher<'a> {
             }
         }
         routed
+    }
+
+    /// For each sink, a replayed schema change that it has had. Its merged tables must follow too.
+    fn applied_change(&mut self, subjects: &Subjects, held: &[Vec<u32>]) -> Vec<Vec<Content>> {
+        let Subjects::Change(change) = subjects else { return Vec::new() };
+        if held.iter().all(Vec::is_empty) {
+            return Vec::new();
+        }
+        let mut contents = self.router.change(change).contents;
+        let due = contents.iter_mut().zip(held).filter(|(_, held)| held.is_empty());
+        due.for_each(|(contents, _)| contents.clear());
+        contents
     }
 
     fn reject(

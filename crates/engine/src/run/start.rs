@@ -33,7 +33,7 @@ pub fn take_over(
     monitor.lock().checkpoint_ms = read(store.as_mut(), keys::CHECKPOINT_TIME)?;
 
     let restore = |sink: &crate::SinkSetup| {
-        Merger::restore(sink, text_under(store.as_mut(), &keys::MERGE.of(&sink.name))?)
+        Merger::restore(sink.into(), text_under(store.as_mut(), &keys::MERGE.of(&sink.name))?)
     };
     let mergers = setup.sinks.iter().map(restore).collect::<Result<_, _>>()?;
     let partitions = read_under(store.as_mut(), &keys::PARTITIONS.all())?.into_iter();
