@@ -10,6 +10,9 @@ pub const BATCH_BYTES: usize = 256 << 10;
 pub struct Placed<T> {
     pub event: T,
     pub place: Place,
+    /// A schema change from a topic with several partitions: rows from before it may still come,
+    /// and rows from after it may have passed.
+    pub unordered: bool,
     message: Option<OwnedMessage>,
 }
 
@@ -24,7 +27,7 @@ struct OwnedMessage {
 impl<T> Placed<T> {
     /// An event that came from a database.
     pub fn new(event: T, place: Place) -> Self {
-        Self { event, place, message: None }
+        Self { event, place, unordered: false, message: None }
     }
 
     /// An event with a copy of its message.
@@ -35,7 +38,7 @@ impl<T> Placed<T> {
             headers: message.headers.to_vec(),
             format: message.format,
         };
-        Self { event, place, message: Some(message) }
+        Self { event, place, unordered: false, message: Some(message) }
     }
 
     /// The message that the event was read from.

@@ -34,6 +34,10 @@ impl Admin {
         Ok(Self { client: cluster.client(&[], &fixed)?, asking_creates })
     }
 
+    pub fn client(&self) -> &Client<Witness> {
+        self.client.inner()
+    }
+
     /// The counts of those of `topics` that exist.
     pub fn counts(&self, topics: &[&str]) -> Result<Counts, Fault> {
         if topics.len() > ASK_SINGLY && !self.asking_creates {

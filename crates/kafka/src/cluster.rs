@@ -310,21 +310,29 @@ pub struct Seen {
 }
 
 impl Witness {
+    pub fn note(&self, line: &str) {
+        tracing::debug!("librdkafka: {}", hide(&self.secrets, line));
+    }
+
     pub fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl ClientContext for Witness {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
-        tracing::debug!("librdkafka {facility}: {}", hide(&self.secrets, line));
+    fn log(&self, _: RDKafkaLogLevel, _facility: &str, line: &str) {
+        self.note(line);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        self.note(reason);
         let reason = hide(&self.secrets, reason);
-        tracing::debug!("librdkafka: {reason}");
         match error.rdkafka_error_code().unwrap_or(Code::Fail) {
             Code::AllBrokersDown => self.seen().all_down = true,
+            // A broker that goes away during a login has not refused it.
+            Code::Authentication if reason.contains("transport failure") => {
+                self.seen().trouble = Some((Code::BrokerTransportFailure, reason));
+            }
             code => self.seen().trouble = Some((code, reason)),
         }
     }

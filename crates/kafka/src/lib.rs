@@ -2,6 +2,10 @@
 
 mod admin;
 mod cluster;
+mod findings;
+mod reader;
 mod sink;
+mod source;
 
-pub use sink::sink;
+pub use sink::{sink, sink_findings};
+pub use source::{source, source_findings};

@@ -1,5 +1,7 @@
 //! The sink: a topic for each target.
 
+mod check;
+mod journal;
 mod native;
 mod outlet;
 mod producer;
@@ -8,11 +10,14 @@ mod writer;
 
 use std::sync::Arc;
 
-use rowyard_engine::{Fault, Lanes, Parcel, Sink, SinkHost};
+use rowyard_engine::{Fault, FaultKind, Lanes, Parcel, Sink, SinkHost};
 use rowyard_event::Progress;
 use rowyard_format::Encoder;
-use rowyard_settings::{MessageFormat, Oversize, SinkSettings};
+use rowyard_settings::{Acks, Delivery, MessageFormat, Oversize, SinkSettings};
 
+pub use self::check::sink_findings;
+pub use self::journal::JOURNAL_PREFIX;
+use self::journal::{Journal, journal_name};
 use self::outlet::Outlet;
 use self::producer::Recipe;
 use self::topics::Topics;
@@ -23,13 +28,27 @@ use crate::cluster::Cluster;
 pub fn sink(settings: &SinkSettings, host: Arc<dyn SinkHost>) -> Result<Box<dyn Sink>, Fault> {
     let encoder = Encoder::new(settings).map_err(Fault::definite)?;
     let cluster = cluster_of(settings)?;
+    let exactly_once = is_exactly_once(settings, &cluster)?;
     cluster.reach()?;
-    let topics = Topics::new(&cluster, settings)?;
+    let mut topics = Topics::new(&cluster, settings)?;
     let recipe = Recipe::new(cluster, settings, Arc::clone(&host));
+    let (mut journal, mut owner) = (None, None);
+    if exactly_once {
+        let (pipeline, sink) = host.names();
+        let name = journal_name(pipeline, sink);
+        let id = owner.insert(format!("{name}.{:016x}", unique_number()));
+        journal = Some(Journal::new(
+            topics.prepare_compacted(&name, &*host)?,
+            id.clone(),
+            recipe.clone(),
+        ));
+    }
     Ok(Box::new(KafkaSink {
-        outlet: Outlet::new(recipe, None, settings.max_message_bytes)?,
+        outlet: Outlet::new(recipe, owner, settings.max_message_bytes)?,
         oversize: settings.oversize.unwrap_or(Oversize::Fail),
         records_keep_headers: settings.format == Some(MessageFormat::Raw),
+        failed_release: None,
+        journal,
         encoder,
         topics,
         host,
@@ -41,28 +60,58 @@ fn cluster_of(settings: &SinkSettings) -> Result<Cluster, Fault> {
     Cluster::new(url, tls.as_ref(), sasl.as_ref(), properties.as_ref())
 }
 
+fn is_exactly_once(settings: &SinkSettings, cluster: &Cluster) -> Result<bool, Fault> {
+    let wanted = settings.delivery == Some(Delivery::ExactlyOnce);
+    let weakened = settings.acks.is_some_and(|acks| acks != Acks::All)
+        || cluster.property("enable.idempotence") == Some("false");
+    if wanted && weakened {
+        return Err(Fault::definite(
+            "`delivery: exactly-once` needs `acks: all` and an idempotent producer",
+        )
+        .remedy("remove `acks` and the property enable.idempotence"));
+    }
+    Ok(wanted)
+}
+
+/// The standard library seeds each of its hashers from the system's randomness.
+fn unique_number() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
 struct KafkaSink {
     host: Arc<dyn SinkHost>,
     topics: Topics,
     encoder: Encoder,
     outlet: Outlet,
+    /// Only under `delivery: exactly-once`.
+    journal: Option<Journal>,
+    /// `release` cannot fail, so the next call does.
+    failed_release: Option<Fault>,
     oversize: Oversize,
     records_keep_headers: bool,
 }
 
-impl Sink for KafkaSink {
-    fn claim(&mut self, _source: &str, _lanes: &Lanes) -> Result<Progress, Fault> {
-        Ok(Progress::new())
+impl KafkaSink {
+    /// A transaction that timed out fails just as one that was fenced off does, so the journal
+    /// is asked which it was.
+    fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+        let result = self.failed_release.take().map_or_else(|| work(self), Err);
+        result.map_err(|fault| match &self.journal {
+            Some(journal) if fault.kind() == FaultKind::Transient && !self.host.abandoned() => {
+                journal.check_owner().err().unwrap_or(fault)
+            }
+            _ => fault,
+        })
     }
 
-    fn release(&mut self, _source: &str, _lanes: &[String]) {}
-
-    fn write(&mut self, parcel: Parcel) -> Result<(), Fault> {
+    fn write_parcel(&mut self, parcel: Parcel) -> Result<(), Fault> {
         let smallest = self.topics.prepare(writer::targets(&parcel).into_iter(), &*self.host)?;
         // The limit is on whole batches, and a producer has one batch size for all its topics.
         if let Some(bytes) = smallest.filter(|&bytes| bytes < self.outlet.recipe.batch_bytes) {
-            self.flush()?;
+            self.commit()?;
             self.outlet.shrink_batches(bytes)?;
+            // The new producer has undone any fencing of the old one.
+            self.journal.as_ref().map_or(Ok(()), Journal::check_owner)?;
         }
         Writer {
             parcel: &parcel,
@@ -73,10 +122,40 @@ impl Sink for KafkaSink {
             oversize: self.oversize,
             records_keep_headers: self.records_keep_headers,
         }
-        .write()
+        .write()?;
+        if let Some(journal) = &mut self.journal {
+            journal.note(parcel);
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        if let Some(journal) = &mut self.journal {
+            journal.store(&mut self.outlet.producer)?;
+        }
+        self.outlet.producer.commit()
+    }
+}
+
+impl Sink for KafkaSink {
+    fn claim(&mut self, source: &str, lanes: &Lanes) -> Result<Progress, Fault> {
+        self.attempt(|sink| match &mut sink.journal {
+            Some(journal) => journal.claim(&mut sink.outlet.producer, source, lanes),
+            None => Ok(Progress::new()),
+        })
+    }
+
+    fn release(&mut self, source: &str, lanes: &[String]) {
+        if let Some(journal) = &mut self.journal {
+            self.failed_release = journal.release(&mut self.outlet.producer, source, lanes).err();
+        }
+    }
+
+    fn write(&mut self, parcel: Parcel) -> Result<(), Fault> {
+        self.attempt(|sink| sink.write_parcel(parcel))
     }
 
     fn flush(&mut self) -> Result<(), Fault> {
-        self.outlet.producer.commit()
+        self.attempt(Self::commit)
     }
 }

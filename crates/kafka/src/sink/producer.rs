@@ -108,7 +108,7 @@ impl Recipe {
             host: Arc::clone(&self.host),
             unconfirmed_bytes: 0,
             transactional: transactional_id.is_some(),
-            transaction_began: None,
+            in_transaction: false,
         };
         if producer.transactional {
             producer.transact("start transactions", |client| {
@@ -126,7 +126,7 @@ pub struct Producer {
     host: Arc<dyn SinkHost>,
     unconfirmed_bytes: usize,
     transactional: bool,
-    transaction_began: Option<Instant>,
+    in_transaction: bool,
 }
 
 impl Producer {
@@ -140,9 +140,9 @@ impl Producer {
         if self.unconfirmed_bytes >= WINDOW_BYTES {
             self.drain()?;
         }
-        if self.transactional && self.transaction_began.is_none() {
+        if self.transactional && !self.in_transaction {
             self.transact("begin a transaction", BaseProducer::begin_transaction)?;
-            self.transaction_began = Some(Instant::now());
+            self.in_transaction = true;
         }
         if let Err(code) = self.enqueue(topic, partition as i32, message) {
             self.enqueue_again(code, topic, partition as i32, message)?;
@@ -255,11 +255,6 @@ impl Producer {
         self.native.client().context()
     }
 
-    /// How long the current transaction has been open.
-    pub fn transaction_age(&self) -> Option<Duration> {
-        self.transaction_began.map(|began| began.elapsed())
-    }
-
     /// Makes everything sent durable, and visible if it is in a transaction.
     pub fn commit(&mut self) -> Result<(), Fault> {
         self.drain()?;
@@ -275,9 +270,9 @@ impl Producer {
         doing: &str,
         end: fn(&BaseProducer<Witness>, Duration) -> KafkaResult<()>,
     ) -> Result<(), Fault> {
-        match self.transaction_began.take() {
-            Some(_) => self.transact(doing, |client| end(client, QUIET_WAIT)),
-            None => Ok(()),
+        match std::mem::take(&mut self.in_transaction) {
+            true => self.transact(doing, |client| end(client, QUIET_WAIT)),
+            false => Ok(()),
         }
     }
 
@@ -305,7 +300,7 @@ impl Producer {
 impl Drop for Producer {
     /// An open transaction would hold back the topics' readers until it timed out.
     fn drop(&mut self) {
-        if self.transaction_began.is_some() {
+        if self.in_transaction {
             let client = self.native.client();
             client.purge(rdkafka::producer::PurgeConfig::default().queue().inflight());
             client.poll(Duration::from_millis(10));

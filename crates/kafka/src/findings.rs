@@ -1,0 +1,13 @@
+//! Shorthands for what `check --connect` reports.
+
+use rowyard_engine::{Fault, Finding, Severity};
+
+pub fn error(fault: Fault) -> Finding {
+    let text = fault.to_string();
+    let fix = text.rsplit_once("fix: ").map_or("", |(_, fix)| fix);
+    Finding { severity: Severity::Error, problem: fault.cause().to_owned(), fix: fix.to_owned() }
+}
+
+pub fn warning(problem: impl Into<String>, fix: &str) -> Finding {
+    Finding { severity: Severity::Warning, problem: problem.into(), fix: fix.to_owned() }
+}
