@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rowyard_event::{
-    Batch, ByIdentity, Content, Events, Place, Placed, Record, Rows, SchemaChange, TableCopy,
-    TableSchema,
+    Batch, ByIdentity, Content, DdlKind, Events, Place, Placed, Record, Rows, SchemaChange,
+    TableCopy, TableSchema,
 };
 use rowyard_route::internal::{Routed, SourceRouter};
 
@@ -105,6 +105,7 @@ impl<'a> Dispatcher<'a> {
         routed.contents.resize_with(self.shared.setup.sinks.len(), Vec::new);
         self.tables.review(&mut routed.contents)?;
         let mut applied = self.applied_change(subjects, &held);
+        self.hold_back_unordered(subjects, first_event, &mut routed.contents, &mut applied)?;
 
         let own_state =
             state.into_iter().map(|(key, value)| (keys::SOURCE.key(&self.name, &key), value));
@@ -238,6 +239,53 @@ impl<'a> Dispatcher<'a> {
         let due = contents.iter_mut().zip(held).filter(|(_, held)| held.is_empty());
         due.for_each(|(contents, _)| contents.clear());
         contents
+    }
+
+    /// Keeps a schema change that is out of step with the rows away from tables, whose columns then
+    /// follow the rows alone. One that removes rows cannot be made up for that way.
+    fn hold_back_unordered(
+        &self,
+        subjects: &Subjects,
+        first_event: u64,
+        due: &mut [Vec<Content>],
+        applied: &mut [Vec<Content>],
+    ) -> Result<(), Fault> {
+        let change = match subjects {
+            Subjects::Change(change) if change.unordered => &change.event,
+            _ => return Ok(()),
+        };
+        let sinks = self.shared.setup.sinks.iter().enumerate();
+        for (index, sink) in sinks.filter(|(_, sink)| sink.keeps_tables) {
+            applied.get_mut(index).into_iter().for_each(Vec::clear);
+            let is_due = due.get_mut(index).is_some_and(|due| !std::mem::take(due).is_empty());
+            let kind = match change.kind {
+                DdlKind::TruncateTable | DdlKind::TruncatePartition | DdlKind::DropPartition
+                    if !sink.skips_truncate =>
+                {
+                    "truncate-table"
+                }
+                DdlKind::DropTable if !sink.skips_drop => "drop-table",
+                _ => continue,
+            };
+            if is_due {
+                let fault = Fault::definite(format!(
+                    "`{}` came from a topic with several partitions, so which rows it removed is unknown",
+                    change.sql
+                ))
+                .remedy(format!(
+                    "mend the target and run `rowyard skip`, or add {kind} to the `exclude-changes` of sink {}",
+                    sink.name
+                ));
+                self.reject(
+                    subjects,
+                    0,
+                    first_event,
+                    Some(&sink.name),
+                    fault.table(&change.table),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn reject(
