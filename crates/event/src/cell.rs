@@ -141,6 +141,12 @@ impl<'a> Image<'a> {
         self.spans.get(column).map_or(Cell::Unknown, |span| span.cell(self.data))
     }
 
+    /// Whether both are the same stored cells, not merely equal ones.
+    #[inline]
+    pub fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self.spans, other.spans)
+    }
+
     /// Every cell, in column order.
     #[inline]
     pub fn cells(&self) -> impl ExactSizeIterator<Item = Cell<'a>> + use<'a> {

@@ -1,8 +1,17 @@
-use rowyard_event::{ChangeDelivery, Delivered, RecordDelivery, RowList};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use rowyard_event::{
+    ChangeDelivery, Data, Delivered, Image, Operation, Record, RecordDelivery, RowConverter,
+    RowList, Rows, TableName, TableSchema,
+};
 use rowyard_settings::SinkSettings;
 
-use crate::FormatError;
-use crate::error::Result;
+use crate::error::{FormatError, Result};
+use crate::key_only::KeyOnly;
+use crate::options::Options;
+use crate::output::Outgoing;
+use crate::writer::Writer;
 
 /// One message, borrowed from the encoder or from the event.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -16,36 +25,213 @@ pub struct Encoded<'a> {
 }
 
 /// Turns deliveries into messages.
-pub struct Encoder;
+pub struct Encoder {
+    options: Options,
+    writer: Writer,
+    key_only: KeyOnly,
+    converter: RowConverter,
+    /// Empty unless the format changes the key.
+    key: Vec<u8>,
+    value: Vec<u8>,
+    /// The batch of the last row, and the time at which it was first seen.
+    batch: Weak<Rows>,
+    now: u64,
+    /// The row of that batch that `value` holds, for its next target.
+    last: Option<(u32, Operation)>,
+    last_schema: Weak<TableSchema>,
+}
 
 impl Encoder {
     /// Fails if the settings name an option that their format does not have.
-    pub fn new(_settings: &SinkSettings) -> Result<Self> {
-        Ok(Self)
+    pub fn new(settings: &SinkSettings) -> Result<Self> {
+        let options = Options::new(settings)?;
+        Ok(Self {
+            options,
+            writer: Writer::new(options),
+            key_only: KeyOnly::default(),
+            converter: RowConverter::default(),
+            key: Vec::new(),
+            value: Vec::new(),
+            batch: Weak::new(),
+            now: 0,
+            last: None,
+            last_schema: Weak::new(),
+        })
     }
 
     /// The message for a row of `list`.
-    pub fn row<'a>(&'a mut self, _list: &RowList, row: &Delivered<'a>) -> Result<Encoded<'a>> {
-        self.key_only(row)
+    pub fn row<'a>(&'a mut self, list: &RowList, row: &Delivered<'a>) -> Result<Encoded<'a>> {
+        if self.batch.as_ptr() != Arc::as_ptr(&list.rows) {
+            (self.batch, self.now, self.last) = (Arc::downgrade(&list.rows), now(), None);
+        }
+        let outgoing = self.outgoing(row);
+        self.write_key(&outgoing, row.key)?;
+        if row.verbatim && !self.options.rewrites(row.operation) {
+            let value =
+                self.writer.forward(&self.options, row.row.message(), Some(row.row.schema()));
+            if value.is_some() {
+                return Ok(self.message(row.key, value, row.operation));
+            }
+        }
+        let this = has_source_images(row).then_some((row.index, row.operation));
+        let is_same_schema = self.last_schema.as_ptr() == Arc::as_ptr(outgoing.schema);
+        let is_encoded = this.is_some() && self.last == this && is_same_schema;
+        let has_value = is_encoded || self.write_value(&outgoing)?;
+        self.last = this.filter(|_| has_value);
+        if !is_same_schema {
+            self.last_schema = Arc::downgrade(outgoing.schema);
+        }
+        Ok(self.message(row.key, has_value.then_some(&self.value), row.operation))
     }
 
     /// The message for a row that is too large to send whole.
-    pub fn key_only<'a>(&'a mut self, _row: &Delivered<'a>) -> Result<Encoded<'a>> {
-        Err(FormatError::malformed("no format is known"))
+    pub fn key_only<'a>(&'a mut self, row: &Delivered<'a>) -> Result<Encoded<'a>> {
+        let outgoing = Outgoing { was_too_large: true, now: now(), ..self.outgoing(row) };
+        self.write_key(&outgoing, row.key)?;
+        let has_value = self.write_value(&outgoing)?;
+        Ok(self.message(row.key, has_value.then_some(&self.value), row.operation))
     }
 
     /// The message for a record.
-    pub fn record<'a>(&'a mut self, _record: &'a RecordDelivery) -> Result<Encoded<'a>> {
-        Err(FormatError::malformed("no format is known"))
+    pub fn record<'a>(&'a mut self, delivery: &'a RecordDelivery) -> Result<Encoded<'a>> {
+        let (record, key) = (&delivery.record.event, delivery.key.as_deref());
+        let original = delivery.record.message().filter(|_| delivery.verbatim);
+        let has_value = match self.writer {
+            Writer::Records(format) => {
+                self.key.clear();
+                format.write_key(key, &mut self.key);
+                if let Some(value) = self.writer.forward(&self.options, original, None) {
+                    return Ok(self.message(key, Some(value), record.operation));
+                }
+                format.write(record, self.fresh_value())
+            }
+            _ => self.write_as_row(delivery)?,
+        };
+        Ok(self.message(key, has_value.then_some(&self.value), record.operation))
     }
 
     /// The message for a schema change, if the rules ask for one and the format has one.
-    pub fn change<'a>(&'a mut self, _change: &'a ChangeDelivery) -> Option<Encoded<'a>> {
-        None
+    pub fn change<'a>(&'a mut self, delivery: &'a ChangeDelivery) -> Option<Encoded<'a>> {
+        delivery.placement?;
+        let message = delivery.change.message();
+        let original = message.filter(|_| delivery.verbatim);
+        if let Some(value) = self.writer.forward(&self.options, original, None) {
+            return Some(Encoded { key: message?.key, value: Some(value), tombstone: false });
+        }
+        self.fresh_value();
+        let has_schemas = self.options.has_schemas(message);
+        let has_value = self.writer.change(delivery, has_schemas, now(), &mut self.value);
+        has_value.then(|| Encoded { value: Some(&self.value), ..Encoded::default() })
     }
 
     /// The message for a watermark, if the format has one.
-    pub fn watermark(&mut self, _commit_ts: u64) -> Option<Encoded<'_>> {
-        None
+    pub fn watermark(&mut self, commit_ts: u64) -> Option<Encoded<'_>> {
+        self.fresh_value();
+        let Writer::Canal(writer) = &self.writer else {
+            return None;
+        };
+        let has_value = writer.watermark(commit_ts, now(), &mut self.value);
+        has_value.then(|| Encoded { value: Some(&self.value), ..Encoded::default() })
     }
+
+    #[inline]
+    fn outgoing<'a>(&self, row: &Delivered<'a>) -> Outgoing<'a> {
+        Outgoing {
+            schema: &row.stream.schema,
+            operation: row.operation,
+            before: row.before,
+            after: row.after,
+            origin: row.row,
+            source: &row.stream.source,
+            now: self.now,
+            has_schemas: self.options.has_schemas(row.row.message()),
+            was_too_large: false,
+        }
+    }
+
+    #[inline]
+    fn fresh_value(&mut self) -> &mut Vec<u8> {
+        self.last = None;
+        self.value.clear();
+        &mut self.value
+    }
+
+    #[inline]
+    fn write_key(&mut self, row: &Outgoing<'_>, key: Option<&[u8]>) -> Result<()> {
+        self.key.clear();
+        self.writer.key(row, key, &mut self.key)
+    }
+
+    #[inline]
+    fn write_value(&mut self, row: &Outgoing<'_>) -> Result<bool> {
+        self.fresh_value();
+        let is_cut = row.was_too_large
+            || self.options.key_only_deletes && row.operation == Operation::Delete;
+        match is_cut.then(|| self.key_only.cut(row)).flatten() {
+            None if row.was_too_large => Err(FormatError::new(
+                format!(
+                    "{} has no key to send in place of a row that is too large",
+                    row.schema.name
+                ),
+                "raise the topic's size limit, or give the route a key",
+            )),
+            cut => self.writer.row(cut.as_ref().unwrap_or(row), &mut self.value),
+        }
+    }
+
+    fn write_as_row(&mut self, delivery: &RecordDelivery) -> Result<bool> {
+        let (record, mut rows) = (&delivery.record.event, Rows::default());
+        let table = Some(record.table()).filter(|table| !table.is_schema());
+        let table = table.unwrap_or_else(|| TableName::new("", &*delivery.target));
+        let no_row = |cause: String| {
+            FormatError::new(cause, "set the sink's `format` to `opencdc` or `raw`")
+        };
+        rows.begin(delivery.record.place.borrowed());
+        // A key such as a line number names no column, but it can still be the message's key.
+        let keyless =
+            record.key.members().is_none().then(|| Record { key: Data::Null, ..record.clone() });
+        let pushed = self.converter.push(&table, keyless.as_ref().unwrap_or(record), 0, &mut rows);
+        pushed.map_err(|error| no_row(error.to_string()))?;
+        let row = rows.get(0).ok_or_else(|| no_row("the record has no row".to_owned()))?;
+        let outgoing = Outgoing {
+            schema: row.schema(),
+            operation: row.operation(),
+            before: row.before(),
+            after: row.after(),
+            origin: row,
+            source: "",
+            now: now(),
+            has_schemas: self.options.has_schemas(None),
+            was_too_large: false,
+        };
+        self.write_key(&outgoing, delivery.key.as_deref())?;
+        self.write_value(&outgoing)
+    }
+
+    #[inline]
+    fn message<'a>(
+        &'a self,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+        operation: Operation,
+    ) -> Encoded<'a> {
+        Encoded {
+            key: if self.key.is_empty() { key } else { Some(&self.key) },
+            value,
+            tombstone: self.options.tombstones && operation == Operation::Delete && key.is_some(),
+        }
+    }
+}
+
+/// Whether no step made the images, so that the row's index says what they hold.
+#[inline]
+fn has_source_images(row: &Delivered<'_>) -> bool {
+    let is_source = |image: Option<Image<'_>>, source: Option<Image<'_>>| {
+        image.is_none_or(|image| source.is_some_and(|source| source.is_same(&image)))
+    };
+    is_source(row.before, row.row.before()) && is_source(row.after, row.row.after())
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
 }

@@ -3,9 +3,28 @@
 //! A source feeds messages to a [`Decoder`] and a sink hands deliveries to an [`Encoder`].
 //! Neither does any I/O.
 
+mod array;
+mod by_table;
+mod canal;
+mod ddl;
+mod debezium;
 mod decoder;
 mod encoder;
+mod envelope;
 mod error;
+mod infer;
+mod input;
+mod key_only;
+mod number;
+mod object;
+mod opencdc;
+mod options;
+mod output;
+mod raw;
+mod render;
+mod time;
+mod type_name;
+mod writer;
 
 pub use decoder::Decoder;
 pub use encoder::{Encoded, Encoder};

@@ -1,16 +1,58 @@
 /// Appends UTF-8 text as a JSON string, quotes included, escaping only what JSON requires.
 #[inline]
 pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
+    write_escaped(text, out, write_escape);
+}
+
+#[inline]
+fn write_escaped(text: &[u8], out: &mut Vec<u8>, escape: impl Fn(u8, &mut Vec<u8>)) {
     out.reserve(text.len() + 2);
     out.push(b'"');
     let mut rest = text;
     while let Some((plain, [special, tail @ ..])) = rest.split_at_checked(plain_prefix(rest)) {
         out.extend_from_slice(plain);
-        write_escape(*special, out);
+        escape(*special, out);
         rest = tail;
     }
     out.extend_from_slice(rest);
     out.push(b'"');
+}
+
+/// As [`write_string`], also escaping `<`, `>`, `&`, U+2028 and U+2029, as Go does.
+#[inline]
+pub fn write_go_string(text: &[u8], out: &mut Vec<u8>) {
+    let suspect = |byte: &u8| matches!(byte, b'<' | b'>' | b'&' | 0xe2);
+    // Without an early exit, the compiler tests many bytes at once.
+    if !text.iter().fold(false, |found, byte| found | suspect(byte)) {
+        return write_string(text, out);
+    }
+    out.push(b'"');
+    let mut rest = text;
+    while let [byte, tail @ ..] = rest {
+        rest = tail;
+        match (byte, tail) {
+            (0xe2, [0x80, last @ (0xa8 | 0xa9), tail @ ..]) => {
+                out.extend_from_slice(if *last == 0xa8 { br"\u2028" } else { br"\u2029" });
+                rest = tail;
+            }
+            (0..0x20 | b'"' | b'\\' | b'<' | b'>' | b'&', _) => write_escape(*byte, out),
+            _ => out.push(*byte),
+        }
+    }
+    out.push(b'"');
+}
+
+/// As [`write_string`], with `\b`, `\f` and upper-case hexadecimal, as Java's Jackson does.
+pub fn write_jackson_string(text: &[u8], out: &mut Vec<u8>) {
+    write_escaped(text, out, |byte, out| match byte {
+        0x08 => out.extend_from_slice(br"\b"),
+        0x0c => out.extend_from_slice(br"\f"),
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => write_escape(byte, out),
+        _ => {
+            write_escape(byte, out);
+            out.last_mut().into_iter().for_each(u8::make_ascii_uppercase);
+        }
+    });
 }
 
 /// The number of bytes before the first quote, backslash or control character.

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
 use super::escape::{number_prefix, plain_prefix};
+use super::{Kind, Slice};
 
 /// The deepest nesting of arrays and objects that is read.
 pub const MAX_DEPTH: usize = 128;
@@ -54,7 +55,7 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub fn token(&mut self) -> Result<Token<'a>, JsonError> {
         match self.peek() {
-            Some(b'"') => self.string().map(Token::String),
+            Some(b'"') => self.string().map(|slice| Token::String(slice.text(self.text))),
             Some(b'{') => self.open(Token::Object),
             Some(b'[') => self.open(Token::Array),
             Some(b'n') => self.word("null", Token::Null),
@@ -70,6 +71,12 @@ impl<'a> Scanner<'a> {
     /// Reads the open object's next key and its colon, or its end.
     #[inline]
     pub fn key(&mut self) -> Result<Option<Cow<'a, str>>, JsonError> {
+        Ok(self.key_slice()?.map(|key| key.text(self.text)))
+    }
+
+    /// As [`key`](Self::key), without undoing escapes.
+    #[inline]
+    pub fn key_slice(&mut self) -> Result<Option<Slice>, JsonError> {
         if !self.member(b'}')? {
             return Ok(None);
         }
@@ -89,22 +96,62 @@ impl<'a> Scanner<'a> {
 
     /// Passes over the next value and returns its text.
     pub fn skip(&mut self) -> Result<&'a str, JsonError> {
-        self.peek();
+        Ok(self.slice()?.json(self.text))
+    }
+
+    /// Passes over the next value and says where it is. Nothing is allocated.
+    #[inline]
+    pub fn slice(&mut self) -> Result<Slice, JsonError> {
+        if self.peek() == Some(b'"') { self.string() } else { self.unquoted() }
+    }
+
+    /// Passes over the next value if its text is `known`, which must be a valid array or object.
+    #[inline]
+    pub fn slice_if(&mut self, known: &str) -> Option<Slice> {
+        let kind = match self.peek()? {
+            b'{' => Kind::Object,
+            b'[' => Kind::Array,
+            _ => return None,
+        };
+        if known.is_empty() || !self.rest().starts_with(known.as_bytes()) {
+            return None;
+        }
+        self.at += known.len();
+        Some(Slice { kind, start: self.at - known.len(), end: self.at })
+    }
+
+    /// Opens the next value if it is an object, and says whether it is.
+    #[inline]
+    pub fn open_object(&mut self) -> Result<bool, JsonError> {
+        Ok(self.peek() == Some(b'{') && self.open(Token::Object).map(|_| true)?)
+    }
+
+    /// Opens the next value if it is an array, and says whether it is.
+    #[inline]
+    pub fn open_array(&mut self) -> Result<bool, JsonError> {
+        Ok(self.peek() == Some(b'[') && self.open(Token::Array).map(|_| true)?)
+    }
+
+    fn unquoted(&mut self) -> Result<Slice, JsonError> {
         let start = self.at;
-        match self.token()? {
+        let kind = match self.token()? {
             Token::Object => {
-                while self.key()?.is_some() {
-                    self.skip()?;
+                while self.key_slice()?.is_some() {
+                    self.slice()?;
                 }
+                Kind::Object
             }
             Token::Array => {
                 while self.element()? {
-                    self.skip()?;
+                    self.slice()?;
                 }
+                Kind::Array
             }
-            _ => {}
-        }
-        Ok(self.text.get(start..self.at).unwrap_or_default())
+            Token::Null => Kind::Null,
+            Token::Bool(_) => Kind::Bool,
+            Token::Number(_) | Token::String(_) => Kind::Number,
+        };
+        Ok(Slice { kind, start, end: self.at })
     }
 
     /// Checks that only white space is left.
@@ -183,26 +230,33 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn string(&mut self) -> Result<Cow<'a, str>, JsonError> {
+    fn string(&mut self) -> Result<Slice, JsonError> {
         self.at += 1;
-        let plain = self.advance(plain_prefix(self.rest()));
-        if self.rest().first() == Some(&b'"') {
-            self.at += 1;
-            return Ok(Cow::Borrowed(plain));
+        let start = self.at;
+        self.at += plain_prefix(self.rest());
+        let mut kind = Kind::String;
+        if self.rest().first() != Some(&b'"') {
+            kind = Kind::Escaped;
+            self.unescape(|_| {})?;
         }
-        self.escaped_string(plain.to_owned()).map(Cow::Owned)
+        self.at += 1;
+        Ok(Slice { kind, start, end: self.at - 1 })
     }
 
-    fn escaped_string(&mut self, mut text: String) -> Result<String, JsonError> {
+    /// A scanner inside a string, for [`unescape`](Self::unescape).
+    pub(super) fn inside(text: &'a str, at: usize) -> Self {
+        Self { at, ..Self::new(text) }
+    }
+
+    /// Hands over the rest of a string in pieces, and stops at its closing quote.
+    pub(super) fn unescape(&mut self, mut piece: impl FnMut(&str)) -> Result<(), JsonError> {
         loop {
-            match self.rest() {
-                [b'"', ..] => {
-                    self.at += 1;
-                    return Ok(text);
-                }
-                [b'\\', b'u', ..] => text.push(self.code_point()?),
+            piece(self.advance(plain_prefix(self.rest())));
+            let character = match self.rest() {
+                [b'"', ..] => return Ok(()),
+                [b'\\', b'u', ..] => self.code_point()?,
                 [b'\\', letter, ..] => {
-                    text.push(match letter {
+                    let character = match letter {
                         b'"' | b'\\' | b'/' => char::from(*letter),
                         b'b' => '\u{8}',
                         b'f' => '\u{c}',
@@ -210,13 +264,14 @@ impl<'a> Scanner<'a> {
                         b'r' => '\r',
                         b't' => '\t',
                         _ => return Err(self.error("an unknown escape")),
-                    });
+                    };
                     self.at += 2;
+                    character
                 }
                 [] | [b'\\'] => return Err(self.error("an unclosed string")),
                 _ => return Err(self.error("a control character in a string")),
-            }
-            text.push_str(self.advance(plain_prefix(self.rest())));
+            };
+            piece(character.encode_utf8(&mut [0; 4]));
         }
     }
 

@@ -1,0 +1,13 @@
+//! canal-json, as TiCDC, Alibaba's canal and Flink CDC write it.
+
+mod plan;
+mod read;
+mod table;
+mod write;
+
+pub(crate) use read::Reader;
+pub(crate) use write::Writer;
+
+/// The JDBC codes that mark an ENUM or SET whose values are numbers rather than labels.
+const NUMBERED_ENUM: i32 = 4;
+const NUMBERED_SET: i32 = -7;
