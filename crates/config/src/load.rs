@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Result, Span, Text};
 use crate::endpoint::{self, Settings};
 use crate::pipeline::{SINK, SOURCE};
 use crate::tree::{Node, read_text};
-use crate::{Dialect, Named, Pipeline, conduit, dialect, native, ticdc};
+use crate::{Dialect, Named, Pipeline, conduit, dialect, dts, flink, native, ticdc};
 
 /// What the command line adds to a config.
 #[derive(Clone, Default)]
@@ -100,9 +100,8 @@ fn lower(
         Dialect::Native => native::read(&documents, context)?,
         Dialect::Conduit => conduit::read(text, context)?,
         Dialect::Ticdc => vec![ticdc::read(only()?, context)?],
-        Dialect::Dts | Dialect::Flink => {
-            return Err(Diagnostic::new("this dialect cannot be read yet"));
-        }
+        Dialect::Dts => vec![dts::read(only()?, context)?],
+        Dialect::Flink => vec![flink::read(only()?, context)?],
     };
     Ok((dialect, pipelines))
 }

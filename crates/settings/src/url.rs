@@ -92,9 +92,9 @@ impl Url {
         self.parts().path
     }
 
-    /// Whether it names a user.
-    pub fn has_user(&self) -> bool {
-        self.parts().user.is_some()
+    /// The URL of the server alone.
+    pub fn without_path(&self) -> Self {
+        Self(self.0[..self.0.len() - self.path().len()].trim_end_matches('/').to_owned())
     }
 
     /// The password as written.

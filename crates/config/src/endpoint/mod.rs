@@ -159,10 +159,6 @@ pub(crate) fn check_url<S: Settings>(url: &Url) -> Result<()> {
         _ if matches!(scheme, Scheme::File | Scheme::Sqlite) && url.path().is_empty() => {
             refuse("the URL names no path")
         }
-        _ if scheme == Scheme::Kafka && url.has_user() => {
-            Err(Diagnostic::new("a Kafka URL takes no user")
-                .fix("set `sasl`, or add ?sasl.user=...&sasl.password=..."))
-        }
         _ => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use rowyard_event::DdlKind::{self, *};
 use rowyard_expr::{Dialect, Expression};
 use rowyard_route::internal::{EventFilter, SqlPattern};
 
-use super::{Matchers, given};
+use super::Matchers;
 use crate::diagnostic::Result;
 use crate::tree::Node;
 
@@ -55,7 +55,8 @@ const ALTERATIONS: &[(&str, DdlKind)] = &[
 pub(super) fn read(entry: &Node, matchers: Matchers) -> Result<EventFilter> {
     let mut fields = entry.fields()?;
     let mut condition = |key| {
-        given(&mut fields, key)
+        fields
+            .filled(key)
             .map(|node| node.blame(Expression::parse(node.text()?, Dialect::Tidb)))
             .transpose()
     };

@@ -128,7 +128,7 @@ pub(super) fn read(sink: &mut Fields<'_>, uri: &Node, notes: &mut Notes) -> Resu
                 .error("the URI names no default topic")
                 .fix("write kafka://host:9092/topic"));
         }
-        settings.url = Url::new(format!("kafka://{}", settings.url.hosts()));
+        settings.url = settings.url.without_path();
         producer(&mut options, topic, &mut settings)?;
         settings.tls = tls(&mut options, secure.is_some())?;
         settings.sasl = sasl(&mut options, notes)?;
@@ -171,9 +171,8 @@ fn file_options(sink: &mut Fields<'_>, notes: &mut Notes) -> Result<Vec<Entry>> 
 
 fn large_messages(node: &Node, notes: &mut Notes) -> Result<Option<Entry>> {
     let mut fields = node.fields()?;
-    let given = |node: &&Node| node.as_text() != Some("");
     let mut oversize = None;
-    if let Some(option) = fields.get("large-message-handle-option").filter(given) {
+    if let Some(option) = fields.filled("large-message-handle-option") {
         match option.choice(&[
             ("none", None),
             ("handle-key-only", Some(true)),
@@ -193,7 +192,7 @@ fn large_messages(node: &Node, notes: &mut Notes) -> Result<Option<Entry>> {
             None => {}
         }
     }
-    if let Some(codec) = fields.get("large-message-handle-compression").filter(given)
+    if let Some(codec) = fields.filled("large-message-handle-compression")
         && codec.choice(&[("none", false), ("snappy", true), ("lz4", true)])?
     {
         notes.unsupported(

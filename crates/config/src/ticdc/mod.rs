@@ -202,11 +202,6 @@ fn default_route(output: &Output, hash: Hash, node: &Node) -> Route {
     }
 }
 
-/// A key's value, unless it is empty, which TiCDC takes for absent.
-fn given<'a>(fields: &mut Fields<'a>, key: &str) -> Option<&'a Node> {
-    fields.get(key).filter(|node| node.as_text() != Some(""))
-}
-
 fn dispatcher(
     fields: &mut Fields<'_>,
     matchers: Matchers,
@@ -217,7 +212,7 @@ fn dispatcher(
     Ok(Route {
         origin: fields.node.span.origin(),
         tables: Some(matchers.of(fields)?),
-        target: match given(fields, "topic") {
+        target: match fields.filled("topic") {
             Some(node) => Target::Name(topic(node, protocol)?),
             None => default.target.clone(),
         },
@@ -247,9 +242,9 @@ fn topic(node: &Node, protocol: Protocol) -> Result<NameTemplate> {
 
 fn partition(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<Partition> {
     const WORDS: [&str; 6] = ["table", "default", "ts", "index-value", "rowid", "columns"];
-    let index = given(fields, "index").map(Node::string).transpose()?;
+    let index = fields.filled("index").map(Node::string).transpose()?;
     let columns = fields.strings("columns")?;
-    let node = match (given(fields, "partition"), given(fields, "dispatcher")) {
+    let node = match (fields.filled("partition"), fields.filled("dispatcher")) {
         (Some(_), Some(old)) => {
             return Err(old
                 .error("`dispatcher` is the old name of `partition`")
@@ -274,7 +269,7 @@ fn partition(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<Partition> {
 
 fn rename(fields: &mut Fields<'_>, route: &Route) -> Result<Option<Step>> {
     let mut template = |key| {
-        given(fields, key).map(|node| {
+        fields.filled(key).map(|node| {
             if node.text()?.replace("{schema}", "").replace("{table}", "").contains(['{', '}']) {
                 return Err(node
                     .error(format!("`{key}` has an unknown keyword"))

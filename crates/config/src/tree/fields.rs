@@ -35,6 +35,11 @@ impl<'a> Fields<'a> {
         self.take(|name| name == key).pop().map(|(_, value)| value).filter(|value| !value.is_null())
     }
 
+    /// A key's value, unless it is blank text, which some tools write for "not set".
+    pub fn filled(&mut self, key: &str) -> Option<&'a Node> {
+        self.get(key).filter(|node| node.as_text().is_none_or(|text| !text.trim().is_empty()))
+    }
+
     pub fn require(&mut self, key: &str) -> Result<&'a Node> {
         self.get(key).ok_or_else(|| {
             let slip = self
