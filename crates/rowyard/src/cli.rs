@@ -1,0 +1,58 @@
+//! The command line.
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{backfill, completions, run, skip, status};
+use crate::failure::Outcome;
+use crate::logging::LogArgs;
+
+const ABOUT: &str = "Reads changes from MySQL, MariaDB, PostgreSQL, Kafka or files once, and \
+delivers each to the topics, partitions and tables that its rules name.";
+
+const EXAMPLES: &str = "\
+CONFIG is a native file, a TiCDC changefeed, a DTS KafkaOption, a Flink CDC pipeline or a Conduit
+pipeline file.
+
+Examples:
+  rowyard explain pipeline.yaml shop_017.orders
+  rowyard check pipeline.yaml --connect
+  rowyard run pipeline.yaml
+  rowyard run changefeed.toml --source mysql://cdc@db1 \\
+      --sink-uri 'kafka://k1:9092/cdc?protocol=canal-json'
+
+Exit status: 0 success; 1 the run failed or a check found something; 2 bad usage or config.";
+
+#[derive(Parser)]
+#[command(name = "rowyard", version, about = ABOUT, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub logging: LogArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a pipeline
+    Run(run::Args),
+    /// Show a pipeline's stored positions and why it last stopped
+    Status(status::Args),
+    /// Copy tables again, now or at the next start
+    Backfill(backfill::Args),
+    /// Pass the one event that stopped the last run
+    Skip(skip::Args),
+    /// Print shell completions
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub fn execute(self) -> Outcome {
+        match self {
+            Self::Run(args) => run::execute(&args),
+            Self::Status(args) => status::execute(&args),
+            Self::Backfill(args) => backfill::execute(&args),
+            Self::Skip(args) => skip::execute(&args),
+            Self::Completions(args) => completions::execute(&args),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! A module for each command, with its arguments and its `execute`.
+
+pub mod backfill;
+pub mod completions;
+pub mod run;
+pub mod skip;
+pub mod status;

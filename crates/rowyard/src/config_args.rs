@@ -1,0 +1,48 @@
+//! The arguments that name a config.
+
+use std::path::PathBuf;
+
+use rowyard_config::{Dialect, Overrides, Pipeline};
+
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// A native file, or one of TiCDC, DTS, Flink CDC or Conduit
+    #[arg(value_name = "CONFIG")]
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub overrides: OverrideArgs,
+}
+
+#[derive(clap::Args)]
+pub struct OverrideArgs {
+    /// The kind of file, where its content does not tell: native, ticdc, dts, flink or conduit
+    #[arg(long)]
+    dialect: Option<Dialect>,
+    /// The source that the file lacks, or one in place of its only one
+    #[arg(long, value_name = "URL", allow_hyphen_values = true)]
+    source: Option<String>,
+    /// The sink that the file lacks, or one in place of its only one
+    #[arg(long, visible_alias = "sink-uri", value_name = "URL", allow_hyphen_values = true)]
+    sink: Option<String>,
+}
+
+impl OverrideArgs {
+    pub fn get(&self) -> Overrides {
+        Overrides { dialect: self.dialect, source: self.source.clone(), sink: self.sink.clone() }
+    }
+}
+
+impl ConfigArgs {
+    /// Every pipeline of the config.
+    pub fn load(&self) -> Result<Vec<Pipeline>, Failure> {
+        Ok(rowyard_config::load(&self.path, &self.overrides.get())?)
+    }
+}
+
+/// Refuses a pipeline that can be explained but cannot connect.
+pub fn require_runnable(pipeline: &Pipeline) -> Result<(), Failure> {
+    let blockers: Vec<String> = pipeline.blockers().map(ToString::to_string).collect();
+    if blockers.is_empty() { Ok(()) } else { Err(Failure::Refused(blockers.join("\n"))) }
+}

@@ -1,0 +1,86 @@
+//! The argument that says where state is kept.
+
+use std::path::{Path, PathBuf};
+
+use rowyard_config::Pipeline;
+use rowyard_engine::{Fault, StateFile, StateStore};
+use rowyard_settings::{Scheme, Url};
+
+use crate::connect;
+use crate::failure::Failure;
+
+const DEFAULT_FOLDER: &str = ".rowyard";
+
+#[derive(clap::Args)]
+pub struct StateArgs {
+    /// A folder for the checkpoint [default: .rowyard/<name>], or a postgres:// or mysql:// URL
+    #[arg(long, value_name = "DIR|URL", env = "ROWYARD_STATE", hide_env_values = true)]
+    state: Option<String>,
+}
+
+/// Where one pipeline's state is.
+#[derive(Clone)]
+pub enum StateLocation {
+    Folder(PathBuf),
+    Database { url: Url, pipeline: String },
+}
+
+impl StateArgs {
+    /// `alone` says that the config has no other pipeline, which then gets the folder to itself.
+    pub fn locate(&self, pipeline: &Pipeline, alone: bool) -> Result<StateLocation, Failure> {
+        let Some(state) = &self.state else {
+            return Ok(StateLocation::Folder(Path::new(DEFAULT_FOLDER).join(&pipeline.name)));
+        };
+        if state.contains("://") {
+            let url = Url::new(state);
+            return match url.scheme() {
+                Some(Scheme::Postgres | Scheme::Mysql) => {
+                    Ok(StateLocation::Database { url, pipeline: pipeline.name.clone() })
+                }
+                _ => Err(Failure::refused(
+                    "--state takes a folder, or a postgres:// or mysql:// URL",
+                )),
+            };
+        }
+        let (folder, own) = (Path::new(state), Path::new(state).join(&pipeline.name));
+        match (StateFile::exists(&own), alone) {
+            (false, true) => Ok(StateLocation::Folder(folder.to_owned())),
+            (false, false) if StateFile::exists(folder) => Err(Failure::refused(format!(
+                "{state} holds the state of one pipeline, and the config has several\n  fix: move its files into {state}/<that pipeline's name>"
+            ))),
+            _ => Ok(StateLocation::Folder(own)),
+        }
+    }
+
+    /// The pipelines that have a state, each with its store. Fails if none has.
+    pub fn open_existing<'a>(
+        &self,
+        pipelines: &'a [Pipeline],
+    ) -> Result<Vec<(&'a Pipeline, Box<dyn StateStore>)>, Failure> {
+        let (mut stores, mut absent) = (Vec::new(), Vec::new());
+        for pipeline in pipelines {
+            match self.locate(pipeline, pipelines.len() == 1)? {
+                StateLocation::Folder(folder) if !StateFile::exists(&folder) => {
+                    absent.push(folder.display().to_string())
+                }
+                location => stores.push((pipeline, location.open()?)),
+            }
+        }
+        if stores.is_empty() {
+            let fault = Fault::definite(format!("there is no state in {}", absent.join(" or ")));
+            return Err(fault
+                .remedy("run the pipeline first, or give the --state that it runs with")
+                .into());
+        }
+        Ok(stores)
+    }
+}
+
+impl StateLocation {
+    pub fn open(&self) -> Result<Box<dyn StateStore>, Fault> {
+        match self {
+            Self::Folder(folder) => Ok(Box::new(StateFile::open(folder)?)),
+            Self::Database { url, pipeline } => connect::state_store(url, pipeline),
+        }
+    }
+}
