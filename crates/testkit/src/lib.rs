@@ -30,4 +30,6 @@ pub use kafka::{Kafka, Message};
 pub use process::{Output, Rowyard, Running, Signal};
 pub use replay::Replay;
 pub use server::{Kind, PrivateServer, shared_url};
-pub use util::{DEADLINE, repository, seeded_rng, unique_name, wait_for, wait_until};
+pub use util::{
+    DEADLINE, debezium_samples, repository, seeded_rng, unique_name, wait_for, wait_until,
+};

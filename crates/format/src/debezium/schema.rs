@@ -30,7 +30,13 @@ pub(super) fn read_columns(text: &str, flavor: Flavor) -> Result<(Vec<Column>, V
 fn read_type(field: &Value, flavor: Flavor) -> (Logical, DataType) {
     let (logical, data_type) =
         read_named(field, flavor).unwrap_or_else(|| read_plain(field, flavor));
-    (logical, field["parameters"][EXACT_TYPE].as_str().map_or(data_type, type_name::parse))
+    // A type that is sent in another way could not hold what `logical` reads.
+    let is_sent_so = |exact: &DataType| {
+        let usual = connect_type(exact);
+        usual["type"] == field["type"] && usual["name"] == field["name"]
+    };
+    let exact = field["parameters"][EXACT_TYPE].as_str().map(type_name::parse);
+    (logical, exact.filter(is_sent_so).unwrap_or(data_type))
 }
 
 fn read_plain(field: &Value, flavor: Flavor) -> (Logical, DataType) {

@@ -18,8 +18,16 @@ fn an_update() -> Rows {
     ]);
     table.columns[4].declared = "mediumblob".into();
     let values: [&[u8]; 10] = [
-        b"4000000000", NULL.as_bytes(), b"100.00", b"s", b"\0\xff",
-        b"4000000000", b"a<b", b"100.00", b"m", b"\0\xff",
+        b"4000000000",
+        NULL.as_bytes(),
+        b"100.00",
+        b"s",
+        b"\0\xff",
+        b"4000000000",
+        b"a<b",
+        b"100.00",
+        b"m",
+        b"\0\xff",
     ];
     change(&table, Update, &values)
 }
@@ -50,7 +58,10 @@ fn flinks_bytes() {
     assert_eq!(encode(json!({"style": "flink"}), &an_update()).value, expected);
     let rows = decode_rows(&[expected]);
     assert_eq!(rows.get(0).unwrap().schema().primary_key, [0]);
-    assert_eq!(types(rows.get(0).unwrap())[..3], [DataType::BIGINT, DataType::Text, DataType::Numeric]);
+    assert_eq!(
+        types(rows.get(0).unwrap())[..3],
+        [DataType::BIGINT, DataType::Text, DataType::Numeric]
+    );
 }
 
 #[test]

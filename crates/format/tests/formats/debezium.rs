@@ -66,7 +66,9 @@ fn a_tombstone_follows_a_keyed_delete_in_kafka() {
     let delete = change(&table, Delete, &["1"]);
     assert!(encode(plain(), &delete).tombstone);
     assert!(!encode(plain(), &change(&table, Insert, &["1"])).tombstone);
-    for (name, value) in [("tombstones", json!(false)), ("style", json!("flink")), ("url", json!("-"))] {
+    for (name, value) in
+        [("tombstones", json!(false)), ("style", json!("flink")), ("url", json!("-"))]
+    {
         assert!(!encode(json!({"format": "debezium-json", name: value}), &delete).tombstone);
     }
     table.primary_key.clear();
@@ -75,11 +77,15 @@ fn a_tombstone_follows_a_keyed_delete_in_kafka() {
 
 #[test]
 fn unknown_cells_get_the_placeholder_or_are_refused() {
-    let mut table = table(&[("id", DataType::INT), ("body", DataType::Text), ("bin", DataType::Blob)]);
+    let mut table =
+        table(&[("id", DataType::INT), ("body", DataType::Text), ("bin", DataType::Blob)]);
     let values = ["1", UNKNOWN, UNKNOWN, "1", UNKNOWN, UNKNOWN];
     for settings in [plain(), with_schemas()] {
         let sent = encode(settings, &change(&table, Update, &values));
-        assert!(sent.value.contains(r#""before":null,"after":{"id":1,"body":"__debezium_unavailable_value""#));
+        assert!(
+            sent.value
+                .contains(r#""before":null,"after":{"id":1,"body":"__debezium_unavailable_value""#)
+        );
         assert_eq!(cells(decode_rows(&[sent.line()]).get(0).unwrap()), values);
     }
     table.columns[2].data_type = DataType::INT;
@@ -91,8 +97,11 @@ fn unknown_cells_get_the_placeholder_or_are_refused() {
 #[test]
 fn values_that_connect_cannot_hold_are_refused_by_name() {
     let grid = DataType::Array(Box::new(DataType::INT));
-    for (data_type, value) in [(DataType::Date, "0000-00-00"), (DataType::Numeric, "NaN"), (grid, "{{1},{2}}")] {
-        let rows = change(&table(&[("id", DataType::INT), ("v", data_type)]), Insert, &["1", value]);
+    for (data_type, value) in
+        [(DataType::Date, "0000-00-00"), (DataType::Numeric, "NaN"), (grid, "{{1},{2}}")]
+    {
+        let rows =
+            change(&table(&[("id", DataType::INT), ("v", data_type)]), Insert, &["1", value]);
         let refusal = send(with_schemas(), &deliver(&rows, false)).unwrap_err();
         assert!(refusal.cause.contains(value) && refusal.cause.contains("`v`"), "{refusal}");
         assert!(!encode(plain(), &rows).json()["after"]["v"].is_null());
@@ -100,7 +109,8 @@ fn values_that_connect_cannot_hold_are_refused_by_name() {
 }
 
 fn from_postgres(op: &str, before: Value, after: Value) -> String {
-    let source = json!({"connector": "postgresql", "db": "shop", "schema": "s", "table": "t", "ts_ms": 3});
+    let source =
+        json!({"connector": "postgresql", "db": "shop", "schema": "s", "table": "t", "ts_ms": 3});
     let value = json!({"before": before, "after": after, "source": source, "op": op});
     json!({"topic": "x", "key": {"id": 1}, "value": value}).to_string()
 }

@@ -5,7 +5,8 @@ use crate::support::*;
 
 const ROW: &str = r#"{"op":"c","after":{"id":1},"source":{"db":"d","table":"t"}}"#;
 const RECORD: &str = r#"{"operation":"create","payload":{"after":{"id":1}}}"#;
-const DDL: &str = r#"{"isDdl":true,"type":"ERASE","database":"d","table":"t","sql":"DROP TABLE t"}"#;
+const DDL: &str =
+    r#"{"isDdl":true,"type":"ERASE","database":"d","table":"t","sql":"DROP TABLE t"}"#;
 
 fn push(decoder: &mut Decoder, value: &str) -> Vec<String> {
     let message = Message { value: Some(value.as_bytes()), ..Message::default() };
@@ -26,14 +27,19 @@ fn a_switch_of_kind_hands_over_only_earlier_messages() {
     let mut decoder = Decoder::for_topics(None);
     let messages = [ROW, ROW, RECORD, " ", RECORD, DDL, RECORD, ROW, DDL, ROW];
     let ended = messages.map(|message| push(&mut decoder, message).concat());
-    assert_eq!(ended, ["", "", "2 rows", "", "", "2 records", "change", "1 records", "1 rows", "change"]);
+    assert_eq!(
+        ended,
+        ["", "", "2 rows", "", "", "2 records", "change", "1 records", "1 rows", "change"]
+    );
     assert_eq!(summary(&decoder.take()[0]), "1 rows");
     assert!(decoder.take().is_empty());
 }
 
 #[test]
 fn a_batch_comes_due_by_size_or_by_kind() {
-    for (message, most) in [(ROW, BATCH_BYTES / ROW.len()), (RECORD, BATCH_BYTES / RECORD.len()), (DDL, 1)] {
+    for (message, most) in
+        [(ROW, BATCH_BYTES / ROW.len()), (RECORD, BATCH_BYTES / RECORD.len()), (DDL, 1)]
+    {
         let mut decoder = Decoder::for_topics(None);
         assert!((0..most).any(|_| push(&mut decoder, message).is_empty() && decoder.is_due()));
         decoder.take();

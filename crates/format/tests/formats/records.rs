@@ -55,7 +55,10 @@ fn a_record_becomes_a_row_in_every_row_format() {
         let [_, value] = write(settings, &record).unwrap();
         let rows = decode_rows(&[value.unwrap()]);
         let row = rows.get(0).unwrap();
-        assert_eq!((row.schema().name.table.as_str(), row.operation()), ("orders", Operation::Update));
+        assert_eq!(
+            (row.schema().name.table.as_str(), row.operation()),
+            ("orders", Operation::Update)
+        );
         assert_eq!(cells(row)[2..], ["1", "18446744073709551616"]);
     }
 }
@@ -72,7 +75,8 @@ fn a_row_becomes_a_record_or_bare_json() {
 
 #[test]
 fn a_raw_message_keeps_its_topic_headers_and_tombstone() {
-    let headers = ["old", "new"].map(|value| Header { name: "h".into(), value: Some(value.into()) });
+    let headers =
+        ["old", "new"].map(|value| Header { name: "h".into(), value: Some(value.into()) });
     let message = Message { key: Some(b"k"), headers: &headers, ..Message::default() };
     let record = read_raw(Decoder::for_topics(Some(MessageFormat::Raw)), message);
     let metadata = json!({"kafka.header.h": "new", "opencdc.collection": "in",
@@ -89,7 +93,8 @@ fn a_raw_line_is_keyed_by_its_number_and_is_no_row() {
     assert_eq!(json!(record.event.metadata), json!({"file.path": "in"}));
     assert!(write(json!({}), &record).unwrap_err().remedy.contains("`raw`"));
 
-    let [key, value] = write(json!({"format": "debezium-json", "style": "conduit"}), &record).unwrap();
+    let [key, value] =
+        write(json!({"format": "debezium-json", "style": "conduit"}), &record).unwrap();
     assert_eq!(key.unwrap(), r#"{"schema":{"type":"string","optional":true},"payload":"k"}"#);
     assert!(value.unwrap().contains(r#""after":{"opencdc.rawData":"aGk="}"#));
 }

@@ -30,7 +30,10 @@ fn kinds() -> Vec<(DataType, BoxedStrategy<Vec<u8>>)> {
         out
     });
     let array = |element, pattern: &str| {
-        (Array(Box::new(element)), matching(&format!(r"\{{(({pattern}|NULL)(,({pattern})){{0,2}})?\}}")))
+        (
+            Array(Box::new(element)),
+            matching(&format!(r"\{{(({pattern}|NULL)(,({pattern})){{0,2}})?\}}")),
+        )
     };
     vec![
         (Bool, printed::<bool>()),
@@ -39,7 +42,7 @@ fn kinds() -> Vec<(DataType, BoxedStrategy<Vec<u8>>)> {
         (Int { bytes: 8, unsigned: true }, printed::<u64>()),
         (DataType::BIGINT, printed::<i64>()),
         (Double, double.boxed()),
-        (Float, matching("0.1|-16777216|NaN|-Infinity")),
+        (Float, matching(r"0\.1|-16777216|NaN|-Infinity")),
         (Decimal { precision: 65, scale: 3 }, matching(r"(-?[1-9][0-9]{0,60}|0)\.[0-9]{3}")),
         (Numeric, matching(r"-?[1-9][0-9]{0,200}(\.[0-9]{1,9})?")),
         (Varchar { length: 300 }, matching(TEXT)),
@@ -50,7 +53,10 @@ fn kinds() -> Vec<(DataType, BoxedStrategy<Vec<u8>>)> {
         (Time { digits: 2 }, matching(&format!(r"{CLOCK}\.[0-9]{{2}}"))),
         (Duration { digits: 0 }, matching("-?[1-7][0-9]{1,2}:[0-5][0-9]:[0-5][0-9]")),
         (DateTime { digits: 0 }, matching(&format!("{DATE} {CLOCK}|-?infinity"))),
-        (Timestamp { digits: 5 }, matching(&format!(r"1?{DATE} {CLOCK}\.[0-9]{{5}}( BC)?|infinity"))),
+        (
+            Timestamp { digits: 5 },
+            matching(&format!(r"1?{DATE} {CLOCK}\.[0-9]{{5}}( BC)?|infinity")),
+        ),
         (Year, matching("0|2[01][0-5][0-5]")),
         (Bit { length: 1 }, matching("0|1")),
         (Bit { length: 64 }, printed::<u64>()),
@@ -92,9 +98,11 @@ fn any_change() -> impl Strategy<Value = Rows> {
 
 fn every_sink() -> Vec<Value> {
     let styled = |format, style| json!({"format": format, "style": style});
-    let canal = [None, Some("ticdc"), Some("canal"), Some("flink")].map(|s| styled("canal-json", s));
+    let canal =
+        [None, Some("ticdc"), Some("canal"), Some("flink")].map(|s| styled("canal-json", s));
     let debezium = [None, Some("flink"), Some("conduit")].map(|s| styled("debezium-json", s));
-    let others = [json!({"format": "debezium-json", "schemas": true}), json!({"format": "opencdc"})];
+    let others =
+        [json!({"format": "debezium-json", "schemas": true}), json!({"format": "opencdc"})];
     [&canal[..], &debezium, &others].concat()
 }
 

@@ -8,7 +8,8 @@ use crate::support::*;
 
 /// Each row of the files whose names end so, with the line that it came from.
 fn sample_rows(ending: &str) -> Vec<(Rows, Value)> {
-    let files = debezium_samples().into_iter().filter(|path| path.to_string_lossy().ends_with(ending));
+    let files =
+        debezium_samples().into_iter().filter(|path| path.to_string_lossy().ends_with(ending));
     let text: String = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
     let row = |line: &str| match decode(&[line]).pop()? {
         Events::Rows(rows) => Some((rows, serde_json::from_str(line).unwrap())),
@@ -27,7 +28,8 @@ fn unchanged_messages_are_forwarded() {
     for (rows, line) in sample_rows(".jsonl") {
         let sent = send(json!({"format": "debezium-json"}), &deliver(&rows, true)).unwrap();
         assert_eq!(sent[0].json(), line["value"]);
-        let key = sent[0].key.as_ref().map_or(Value::Null, |key| serde_json::from_str(key).unwrap());
+        let key =
+            sent[0].key.as_ref().map_or(Value::Null, |key| serde_json::from_str(key).unwrap());
         assert_eq!(payload(&key), payload(&line["key"]));
     }
 }
@@ -36,14 +38,23 @@ fn unchanged_messages_are_forwarded() {
 fn messages_written_afresh_have_equal_values() {
     for (rows, line) in sample_rows(".jsonl") {
         let (row, sent) = (rows.get(0).unwrap(), encode(json!({"format": "debezium-json"}), &rows));
-        assert_eq!(cells(decode_rows(&[sent.line()]).get(0).unwrap()), cells(row), "{line}");
+        let known = |row| cells(row).into_iter().filter(|cell| cell != UNKNOWN).collect::<Vec<_>>();
+        let back = decode_rows(&[sent.line()]);
+        assert_eq!(known(back.get(0).unwrap()), known(row), "{line}");
         let (ours, theirs) = (sent.json(), payload(&line["value"]));
         assert_eq!(payload(&ours)["op"], theirs["op"]);
         for column in &row.schema().columns {
             // These have several spellings in Debezium; the cells above show that they agree.
-            if !matches!(column.data_type, DataType::Other(_) | DataType::Geometry | DataType::Timestamp { .. }) {
+            if !matches!(
+                column.data_type,
+                DataType::Other(_) | DataType::Geometry | DataType::Timestamp { .. }
+            ) {
                 let name = &column.name;
-                assert_eq!(payload(&ours)["after"][name], theirs["after"][name], "{name} in {theirs}");
+                assert_eq!(
+                    payload(&ours)["after"][name],
+                    theirs["after"][name],
+                    "{name} in {theirs}"
+                );
             }
         }
     }

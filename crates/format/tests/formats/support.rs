@@ -95,7 +95,8 @@ pub fn encoder(mut settings: Value) -> Result<Encoder, FormatError> {
 pub fn deliver(rows: &Rows, verbatim: bool) -> RowList {
     let mut list = RowList::new(Arc::new(rows.clone()));
     for (index, row) in (0..).zip(rows.iter()) {
-        let stream = Stream { source: "db".into(), schema: row.schema().clone(), ..Stream::default() };
+        let stream =
+            Stream { source: "db".into(), schema: row.schema().clone(), ..Stream::default() };
         let start = list.keys.len() as u32;
         write_key(row.schema(), row.after().or(row.before()).unwrap(), &mut list.keys);
         let delivery = RowDelivery {
