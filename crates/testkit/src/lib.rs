@@ -20,6 +20,7 @@ mod flink;
 mod kafka;
 mod process;
 mod replay;
+mod samples;
 mod script;
 mod server;
 mod util;
@@ -29,7 +30,6 @@ pub use flink::flink_sql;
 pub use kafka::{Kafka, Message};
 pub use process::{Output, Rowyard, Running, Signal};
 pub use replay::Replay;
+pub use samples::debezium_samples;
 pub use server::{Kind, PrivateServer, shared_url};
-pub use util::{
-    DEADLINE, debezium_samples, repository, seeded_rng, unique_name, wait_for, wait_until,
-};
+pub use util::{DEADLINE, repository, seeded_rng, unique_name, wait_for, wait_until};

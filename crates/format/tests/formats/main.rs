@@ -6,5 +6,7 @@ mod debezium;
 mod decoder;
 mod records;
 mod round_trip;
+#[path = "../../../testkit/src/samples.rs"]
+mod sample_files;
 mod samples;
 mod support;

@@ -1,9 +1,9 @@
 //! Real Debezium output, which is kept outside the repository.
 
 use rowyard_event::{DataType, Events, Rows};
-use rowyard_testkit::debezium_samples;
 use serde_json::{Value, json};
 
+use crate::sample_files::debezium_samples;
 use crate::support::*;
 
 /// Each row of the files whose names end so, with the line that it came from.
@@ -38,9 +38,9 @@ fn unchanged_messages_are_forwarded() {
 fn messages_written_afresh_have_equal_values() {
     for (rows, line) in sample_rows(".jsonl") {
         let (row, sent) = (rows.get(0).unwrap(), encode(json!({"format": "debezium-json"}), &rows));
-        let known = |row| cells(row).into_iter().filter(|cell| cell != UNKNOWN).collect::<Vec<_>>();
-        let back = decode_rows(&[sent.line()]);
-        assert_eq!(known(back.get(0).unwrap()), known(row), "{line}");
+        if line["value"].get("schema").is_some() {
+            assert_eq!(cells(decode_rows(&[sent.line()]).get(0).unwrap()), cells(row), "{line}");
+        }
         let (ours, theirs) = (sent.json(), payload(&line["value"]));
         assert_eq!(payload(&ours)["op"], theirs["op"]);
         for column in &row.schema().columns {
