@@ -1,10 +1,14 @@
 //! Decides which topics, partitions and tables each database change goes to.
 
 mod error;
+mod key;
 mod pattern;
+mod placer;
+mod program;
 mod record_step;
 mod router;
 mod rules;
+mod ruleset;
 mod step;
 mod target;
 
@@ -23,6 +27,7 @@ pub mod internal {
     pub use crate::record_step::*;
     pub use crate::router::*;
     pub use crate::rules::*;
+    pub use crate::ruleset::{Arm, Destination, RuleError, RuleSet};
     pub use crate::step::*;
     pub use crate::target::{NameTemplate, TemplateText};
 }

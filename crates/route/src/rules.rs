@@ -157,6 +157,13 @@ pub struct EventFilter {
     pub update_only_columns: Vec<String>,
 }
 
+impl EventFilter {
+    /// For inserts, deletes, and the old and new rows of updates.
+    pub(crate) fn conditions(&self) -> [&Option<Expression>; 4] {
+        [&self.insert_where, &self.delete_where, &self.update_old_where, &self.update_new_where]
+    }
+}
+
 /// Sends some tables to one sink.
 #[derive(Clone, Debug, Default)]
 pub struct Route {
@@ -186,12 +193,33 @@ pub struct Route {
     pub headers: Vec<(String, NameTemplate)>,
 }
 
+impl Route {
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &NameTemplate> {
+        let headers = self.headers.iter().map(|(_, value)| value);
+        self.target
+            .template()
+            .into_iter()
+            .chain(&self.name)
+            .chain(&self.origin_value)
+            .chain(headers)
+    }
+}
+
 /// How a route names its topic, table or file.
 #[derive(Clone, Debug)]
 pub enum Target {
     Name(NameTemplate),
     /// A Go template over the record, after every step. Rows become records.
     Record(Template),
+}
+
+impl Target {
+    pub(crate) fn template(&self) -> Option<&NameTemplate> {
+        match self {
+            Self::Name(template) => Some(template),
+            Self::Record(_) => None,
+        }
+    }
 }
 
 /// `{name}`: the `as` name, or else the table's own.
@@ -242,6 +270,43 @@ pub enum KeyFormat {
     FlinkCsv,
     /// A null key.
     None,
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key => f.write_str("key"),
+            Self::Table => f.write_str("table"),
+            Self::Zero => f.write_str("zero"),
+            Self::CommitTime => f.write_str("commit-time"),
+            Self::Columns(columns) => write!(f, "columns {}", columns.join(", ")),
+            Self::Index(index) => write!(f, "index {index}"),
+        }
+    }
+}
+
+impl Hash {
+    /// Its word in a native file. Stored state holds it, so it never changes.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Murmur2 => "murmur2",
+            Self::Ticdc => "ticdc",
+            Self::TicdcSkipNull => "ticdc-skip-null",
+            Self::Dts => "dts",
+        }
+    }
+}
+
+impl KeyFormat {
+    /// Its word in a native file. Stored state holds it, so it never changes.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::FlinkJson => "flink-json",
+            Self::FlinkCsv => "flink-csv",
+            Self::None => "none",
+        }
+    }
 }
 
 /// When an update that stays in its target becomes a delete and an insert.

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use rowyard_event::TableName;
 use rowyard_expr::{Expression, SelectList};
 
 use crate::pattern::{ColumnPattern, Pattern};
 use crate::record_step::RecordStep;
-use crate::rules::Origin;
+use crate::rules::{Origin, Rules};
+use crate::ruleset::{concerns, is_schema};
 use crate::target::NameTemplate;
 
 /// One step of a source, pipeline, route or sink.
@@ -87,4 +89,37 @@ impl fmt::Debug for MaskKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("MaskKey")
     }
+}
+
+/// The steps of these lists that apply to a table, in order and with groups opened. For a schema,
+/// every step that may apply to one of its tables.
+pub(crate) fn applicable<'a>(lists: [&'a [Step]; 2], name: &TableName) -> Vec<&'a Step> {
+    fn open<'a>(steps: &'a [Step], limit: usize, name: &TableName, out: &mut Vec<&'a Step>) {
+        for step in steps.iter().filter(|step| concerns(step.tables.as_ref(), name)).take(limit) {
+            match &step.action {
+                Action::First(inner) if !is_schema(name) => open(inner, 1, name, out),
+                Action::First(inner) | Action::All(inner) => open(inner, usize::MAX, name, out),
+                _ => out.push(step),
+            }
+        }
+    }
+    let mut out = Vec::new();
+    lists.into_iter().for_each(|steps| open(steps, usize::MAX, name, &mut out));
+    out
+}
+
+/// Every step of a pipeline, groups and their members alike.
+pub(crate) fn every_step(rules: &Rules) -> Vec<&Step> {
+    let mut steps: Vec<&Step> = rules.steps.iter().collect();
+    steps.extend(rules.sources.iter().flat_map(|source| &source.steps));
+    steps.extend(rules.routes.iter().chain(&rules.default).flat_map(|route| &route.steps));
+    steps.extend(rules.sinks.iter().flat_map(|sink| &sink.steps));
+    let mut next = 0;
+    while let Some(step) = steps.get(next) {
+        if let Action::First(inner) | Action::All(inner) = &step.action {
+            steps.extend(inner);
+        }
+        next += 1;
+    }
+    steps
 }

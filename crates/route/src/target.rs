@@ -23,7 +23,7 @@ pub enum TemplateText {
 }
 
 /// A part of a table's name.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(crate) enum Part {
     Catalog,
     Schema,
@@ -40,7 +40,7 @@ impl Part {
     }
 }
 
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub(crate) enum Piece {
     Text(String),
     Source,
@@ -156,8 +156,12 @@ impl NameTemplate {
         self.pieces.iter().any(|piece| matches!(piece, Piece::Column(_)))
     }
 
-    pub(crate) fn is_constant(&self) -> bool {
-        self.pieces.iter().all(|piece| matches!(piece, Piece::Text(_)))
+    /// Its text, if it has no placeholder.
+    pub(crate) fn constant(&self) -> Option<&str> {
+        match &self.pieces[..] {
+            [Piece::Text(text)] => Some(text),
+            _ => None,
+        }
     }
 
     /// Fills in everything but columns, so that only `Text` and `Column` pieces remain.
@@ -260,6 +264,20 @@ pub(crate) fn finish_topic(name: &mut String) {
     if name == "." || name == ".." {
         *name = "_".repeat(name.len());
     }
+}
+
+/// Refuses a name that Kafka would.
+pub(crate) fn check_topic(name: &str) -> Result<(), Error> {
+    let why = match name {
+        "" | "." | ".." => "is reserved",
+        _ if name.chars().any(|c| topic_char(c) != c) => "has a character that Kafka forbids",
+        _ if name.len() > MAX_TOPIC_LENGTH => "is too long",
+        _ => return Ok(()),
+    };
+    Err(Error::new(
+        format!("the topic name `{name}` {why}"),
+        format!("use up to {MAX_TOPIC_LENGTH} letters, digits, dots, dashes and underscores"),
+    ))
 }
 
 fn push_text(pieces: &mut Vec<Piece>, text: &str) {

@@ -169,11 +169,15 @@ impl Translator<'_> {
                 'x' => self.flags.comments = on,
                 // These concern line ends, which names do not have.
                 'm' | 'd' => {}
-                ':' => break self.out.push_str("(?:"),
-                ')' => break drop(self.open.pop()),
+                ':' => break,
+                ')' => {
+                    self.open.pop();
+                    return Ok(());
+                }
                 other => return Err(format!("`{other}` is not a flag")),
             }
         }
+        self.out.push_str("(?:");
         Ok(())
     }
 

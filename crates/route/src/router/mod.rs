@@ -1,0 +1,199 @@
+//! Routes one source's events, with a plan for each version of each table.
+
+mod branch;
+mod change;
+mod filter;
+mod naming;
+mod outbox;
+mod plan;
+mod record;
+mod record_steps;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use rowyard_event::{
+    ByIdentity, Content, CopyDelivery, Placed, Record, Rows, Stream, TableCopy, TableName,
+    TableSchema, WatermarkDelivery,
+};
+
+use self::outbox::Outbox;
+use self::plan::TablePlan;
+use self::record::RecordPlans;
+use crate::Error;
+use crate::rules::{SinkKind, Unmatched};
+use crate::ruleset::{Destination, RuleSet};
+use crate::target::check_topic;
+
+pub use self::outbox::{Rejection, Routed};
+
+/// Routes one source's events.
+pub struct SourceRouter {
+    context: Context,
+    plans: ByIdentity<TableSchema, Result<TablePlan, Error>>,
+    records: RecordPlans,
+}
+
+/// What a source's plans share.
+struct Context {
+    rules: Arc<RuleSet>,
+    source: usize,
+    source_name: Arc<str>,
+    unmatched: HashSet<TableName>,
+    /// For each sink that takes watermarks, its targets so far.
+    watermarked: Vec<BTreeSet<Arc<str>>>,
+    /// The targets that rows have named so far, by route and table.
+    named: HashMap<(usize, TableName), BTreeSet<Arc<str>>>,
+}
+
+impl Context {
+    fn saw_target(&mut self, sink: usize, target: &Arc<str>) {
+        if self.rules.sink(sink).watermarks {
+            self.watermarked[sink].insert(Arc::clone(target));
+        }
+    }
+
+    /// Accounts for an event of a table that no route names.
+    fn unmatched(&mut self, table: &TableName, out: &mut Outbox<'_>) -> Result<(), Error> {
+        if self.rules.rules().unmatched == Unmatched::Stop {
+            return Err(no_route(table));
+        }
+        out.unmatched();
+        if !self.unmatched.contains(table) {
+            self.unmatched.insert(table.clone());
+            out.routed.new_unmatched.push(table.clone());
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn no_route(table: &TableName) -> Error {
+    Error::new(
+        format!("no route names {table}"),
+        "add a route or a `default`, or leave the table out of the source's `tables`",
+    )
+}
+
+impl SourceRouter {
+    pub fn new(rules: Arc<RuleSet>, source: usize) -> Self {
+        let mut context = Context {
+            source_name: rules.source_name(source).into(),
+            watermarked: vec![BTreeSet::new(); rules.rules().sinks.len()],
+            unmatched: HashSet::default(),
+            named: HashMap::default(),
+            rules: Arc::clone(&rules),
+            source,
+        };
+        if let Some(default) = rules.default_for(source).map(|route| &rules.routes[route])
+            && let Some(target) = default.rule.target.template().and_then(|t| t.constant())
+        {
+            context.saw_target(default.sink, &target.into());
+        }
+        Self { context, plans: ByIdentity::default(), records: RecordPlans::default() }
+    }
+
+    /// `held` has, for each sink that needs one, the sorted indexes of the events to leave out.
+    pub fn rows(&mut self, rows: &Arc<Rows>, held: &[Vec<u32>]) -> Routed {
+        let Self { context, plans, records } = self;
+        let mut out = Outbox::new(&context.rules, Some(rows), held);
+        let source = Arc::clone(&context.source_name);
+        for row in rows.iter() {
+            let result = match plans.get(row.schema(), || TablePlan::new(context, row.schema())) {
+                Ok(plan) => plan.route(row, &source, context, records, &mut out),
+                Err(error) => Err(error.clone()),
+            };
+            out.finish_event(result, || row.schema().name.clone());
+        }
+        out.finish()
+    }
+
+    pub fn records(&mut self, records: &[Placed<Record>], held: &[Vec<u32>]) -> Routed {
+        let mut out = Outbox::new(&self.context.rules, None, held);
+        for record in records {
+            let result = self.records.route(record, &mut self.context, &mut out);
+            out.finish_event(result, || record.event.table());
+        }
+        out.finish()
+    }
+
+    pub fn copy(&mut self, copy: &TableCopy) -> Routed {
+        let mut out = Outbox::new(&self.context.rules, None, &[]);
+        let result = self.known_streams(&copy.schema).map(|streams| {
+            for (sink, stream) in streams {
+                out.push(sink, Content::Copy(CopyDelivery { stream, again: copy.again }));
+            }
+        });
+        out.finish_event(result, || copy.schema.name.clone());
+        out.finish()
+    }
+
+    pub fn watermark(&mut self, commit_ts: u64) -> Routed {
+        let mut out = Outbox::new(&self.context.rules, None, &[]);
+        for (sink, targets) in self.context.watermarked.iter().enumerate() {
+            if !targets.is_empty() {
+                let targets = targets.iter().cloned().collect();
+                out.push(sink, Content::Watermark(WatermarkDelivery { commit_ts, targets }));
+            }
+        }
+        out.finish()
+    }
+
+    fn plan(&mut self, table: &Arc<TableSchema>) -> Result<(&mut TablePlan, &mut Context), Error> {
+        let context = &mut self.context;
+        match self.plans.get(table, || TablePlan::new(context, table)) {
+            Ok(plan) => Ok((plan, context)),
+            Err(error) => Err(error.clone()),
+        }
+    }
+
+    fn known_streams(&mut self, table: &Arc<TableSchema>) -> Result<SinkStreams, Error> {
+        let (plan, context) = self.plan(table)?;
+        let mut streams = Vec::new();
+        for branch in plan.row_branches() {
+            let sink = branch.arm.sink;
+            streams.extend(branch.streams(context)?.into_iter().map(|stream| (sink, stream)));
+        }
+        Ok(streams)
+    }
+
+    /// The streams of a table, each with its sink, apart from those that data has yet to name.
+    /// They are the same `Arc`s that its rows will have. Fails if a row is sure to be rejected.
+    pub fn streams(&mut self, table: &Arc<TableSchema>) -> Result<SinkStreams, Error> {
+        let streams = self.known_streams(table)?;
+        let (plan, context) = self.plan(table)?;
+        plan.check_before_images()?;
+        for (sink, stream) in &streams {
+            if context.rules.sink(*sink).kind == SinkKind::Kafka {
+                check_topic(&stream.target).map_err(|error| error.in_rule(&stream.rule))?;
+            }
+        }
+        Ok(streams)
+    }
+
+    /// The delivered table of each route that sends rows as rows, with the route's number.
+    pub fn delivered(
+        &mut self,
+        table: &Arc<TableSchema>,
+    ) -> Result<Vec<(usize, Arc<Stream>)>, Error> {
+        let branches = self.plan(table)?.0.row_branches();
+        Ok(branches.map(|branch| (branch.arm.route, Arc::clone(&branch.stream))).collect())
+    }
+
+    /// As [`RuleSet::destinations`], with the key's columns added to each placement.
+    pub fn destinations(&mut self, table: &Arc<TableSchema>) -> Result<Vec<Destination>, Error> {
+        let (plan, context) = self.plan(table)?;
+        if context.rules.skips_keyless(context.source, table) {
+            return Ok(Vec::new());
+        }
+        let mut destinations = context.rules.destinations(context.source, &table.name)?;
+        for branch in plan.row_branches() {
+            for destination in destinations.iter_mut().filter(|d| d.route == branch.arm.route) {
+                destination.placement += &format!(", key ({})", branch.describe_key());
+            }
+        }
+        Ok(destinations)
+    }
+}
+
+type SinkStreams = Vec<(usize, Arc<Stream>)>;
