@@ -36,6 +36,17 @@ pub(super) enum Ast {
     },
 }
 
+impl Ast {
+    pub fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
+        match self {
+            Self::Name(name) if !names.contains(&name.as_str()) => names.push(name),
+            Self::Call(_, operands) => operands.iter().for_each(|ast| ast.collect_names(names)),
+            Self::Cast { operand, .. } => operand.collect_names(names),
+            _ => {}
+        }
+    }
+}
+
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub(super) enum Item {
     Star,

@@ -53,7 +53,7 @@ impl DatePattern {
         let civil = moment.civil()?;
         // Without a zone in the pattern, a time that the zone skips must stay as it is.
         let plain = strtime::format(&self.0, civil).ok();
-        plain.or_else(|| strtime::format(&self.0, &zone.to_zoned(civil).ok()?).ok())
+        plain.or_else(|| strtime::format(&self.0, &zone.to_zoned_datetime(civil).ok()?).ok())
     }
 
     /// Reads the start of `text`, as a reading of the clocks in `zone`.

@@ -111,6 +111,13 @@ impl Expression {
         self.locale.zone_name.as_deref()
     }
 
+    /// The names of the columns and metadata that it reads, each once.
+    pub fn column_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.ast.collect_names(&mut names);
+        names
+    }
+
     /// Resolves names and types against one version of a table.
     pub fn compile(&self, schema: &TableSchema) -> Result<Compiled> {
         Scope::new(Some(schema), &self.locale).compile(&self.ast).map(Compiled::new)
