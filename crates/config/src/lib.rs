@@ -14,6 +14,8 @@ mod kafka_security;
 mod load;
 mod native;
 mod pipeline;
+#[cfg(test)]
+mod testing;
 mod ticdc;
 mod tree;
 

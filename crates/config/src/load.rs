@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rowyard_route::internal::{Origin, RuleSet, SinkKind, SinkRules, SourceRules};
-use rowyard_settings::{MessageFormat, Scheme, SinkSettings, SourceSettings};
+use rowyard_settings::{FormatStyle, Scheme, SinkSettings, SourceSettings};
 
 use crate::context::Context;
 use crate::diagnostic::{Diagnostic, Result, Span, Text};
@@ -188,7 +188,6 @@ fn describe_sink(settings: &SinkSettings, rules: &mut SinkRules) {
         Some(scheme) if scheme.is_sql() => SinkKind::Sql,
         _ => SinkKind::File,
     };
-    rules.whole_rows = rules.kind != SinkKind::Sql
-        && matches!(settings.format, None | Some(MessageFormat::CanalJson));
+    rules.whole_rows = settings.style == Some(FormatStyle::Flink);
     rules.watermarks |= settings.tidb_extension == Some(true);
 }

@@ -229,3 +229,6 @@ fn format(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<MessageFormat> {
     }
     Ok(format.unwrap_or(MessageFormat::CanalJson))
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rowyard_format::{Encoder, FormatError};
 use rowyard_settings::Scheme::{self, File, Generator, Kafka, Log, Mysql, Postgres, Sqlite, Stdio};
-use rowyard_settings::{
-    MessageFormat, Sasl, Secret, SinkSettings, SourceSettings, Start, Tls, Url,
-};
+use rowyard_settings::{Sasl, Secret, SinkSettings, SourceSettings, Start, Tls, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -207,20 +206,10 @@ impl Settings for SinkSettings {
     }
 
     fn conflict(&self) -> Option<(&'static str, Diagnostic)> {
-        let format = self.format.unwrap_or(MessageFormat::CanalJson);
-        let debezium = |key, value: Option<bool>| -> Check {
-            let fails = value == Some(true) && format != MessageFormat::DebeziumJson;
-            (
-                key,
-                fails,
-                "applies only to debezium-json",
-                "remove it, or set `format: debezium-json`",
-            )
-        };
-        let canal = |key, value: Option<bool>| -> Check {
-            let fails = value == Some(true) && format != MessageFormat::CanalJson;
-            (key, fails, "applies only to canal-json", "remove it, or set `format: canal-json`")
-        };
+        if let Err(FormatError { cause, remedy }) = Encoder::new(self) {
+            let key = Self::keys().iter().find(|key| cause.starts_with(&format!("`{key}`")));
+            return Some((key.unwrap_or(&"format"), Diagnostic::new(cause).fix(remedy)));
+        }
         let topic = self.url.scheme() == Some(Kafka) && !self.url.path().is_empty();
         let counts = self.topic_partitions.iter().flat_map(|counts| counts.values().copied());
         first_fault([
@@ -230,10 +219,6 @@ impl Settings for SinkSettings {
                 "names a topic, but the routes choose a sink's topics",
                 "end the URL after the brokers, and set `target` in a route",
             ),
-            debezium("schemas", self.schemas),
-            debezium("tombstones", self.tombstones),
-            canal("tidb-extension", self.tidb_extension),
-            canal("only-updated-columns", self.only_updated_columns),
             positive("partitions", self.partitions),
             positive("topic-partitions", counts.min()),
             positive("replication-factor", self.replication_factor),

@@ -20,7 +20,14 @@ use crate::tree::{Entry, Node, Value};
 pub(crate) fn read<S: Settings>(mut entries: Vec<Entry>, span: &Span, folder: &Path) -> Result<S> {
     let scheme = match entries.iter().position(|(key, _)| key.as_text() == Some("url")) {
         Some(at) => {
-            let (url, parameters) = split_url::<S>(&entries[at].1)?;
+            let written = &entries[at].1;
+            let (url, parameters) = match written.text()?.trim() {
+                text if is_one_reference(text) => {
+                    split_url::<S>(&Node::scalar(rebase_references(text, folder), &written.span))?
+                }
+                "" => (Url::default(), Vec::new()),
+                _ => split_url::<S>(written)?,
+            };
             entries[at].1 = Node::scalar(url.written(), &entries[at].1.span);
             entries.extend(parameters);
             url.scheme()

@@ -11,7 +11,10 @@ pub(crate) fn rebase(settings: &mut impl Settings, folder: &Path) {
         return;
     }
     let parts = settings.parts();
-    let url = Url::new(rebase_references(parts.url.written(), folder));
+    let url = match parts.url.scheme() {
+        Some(_) => Url::new(rebase_references(parts.url.written(), folder)),
+        None => parts.url.clone(),
+    };
     *parts.url = match url.scheme() {
         Some(Scheme::File) => Url::new(format!("file:{}", joined(folder, url.path()))),
         Some(Scheme::Sqlite) => Url::new(format!("sqlite:{}", joined(folder, url.path()))),

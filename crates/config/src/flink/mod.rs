@@ -194,3 +194,6 @@ fn connector(node: &Node) -> Result<Fields<'_>> {
 fn secret(text: &str) -> Secret {
     if is_one_reference(text) { Secret::new(text) } else { Secret::literal(text) }
 }
+
+#[cfg(test)]
+mod tests;

@@ -206,3 +206,8 @@ fn each_mask_key(rules: &mut Rules, mut visit: impl FnMut(&mut MaskKey)) {
         steps::each_mask_key(steps, &mut visit);
     }
 }
+
+#[cfg(test)]
+mod schema_tests;
+#[cfg(test)]
+mod tests;

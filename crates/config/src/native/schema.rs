@@ -60,6 +60,11 @@ fn accept_loose_scalars(schema: &mut Json) {
         kind => kind.and_then(Json::as_str),
     };
     let is_word = schema.get("const").or(schema.get("enum")).is_some();
+    if let Some(item) = schema.get("items").filter(|_| schema.get("description").is_some()) {
+        // Among the settings too, a list of one may be written as its item.
+        *schema = json!({"description": schema["description"], "anyOf": [{"type": "array", "items": item}, item]});
+        return accept_loose_scalars(schema);
+    }
     match kinds {
         Some("integer" | "number") => {
             schema["type"] = json!([kinds, "string"]);

@@ -296,3 +296,6 @@ fn selector(entry: &Node, matchers: Matchers) -> Result<Step> {
     fields.finish()?;
     Ok(Step { origin: entry.span.origin(), tables, action: Action::Keep(columns) })
 }
+
+#[cfg(test)]
+mod tests;

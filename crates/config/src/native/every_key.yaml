@@ -1,0 +1,101 @@
+# Every key of the rules, spelled as `convert` writes it.
+version: 1
+name: everything
+enabled: false
+unsupported: [a reason]
+sources:
+  db:
+    url: mysql://cdc:${ROWYARD_UNSET}@db1:3306
+    tls: { mode: verify-ca, ca: ca.pem }
+    start: "@1700000000000"
+    tables: ["shop_*.*", "!*.tmp_*"]
+    exclude: { filter: "shop_0.*", case-sensitive: true }
+    skip-system-schemas: true
+    skip-keyless: true
+    lowercase-names: true
+    steps: [{ drop: [notes] }]
+  topic:
+    url: kafka://k1:9092/in
+    steps:
+      - { discard: true, if: '{{ eq .Operation "delete" }}' }
+      - { fail: "", if: "{{ false }}" }
+      - { fail: "bad {{ .Key }}", if: "{{ false }}" }
+      - set: { field: .Metadata.a, value: b }
+      - render: { field: .Metadata.a, value: "{{ .Key }}" }
+      - remove: [.Payload.After.a]
+      - rename-fields: [{ field: .Payload.After.b, to: c }]
+      - convert: { field: .Payload.After.c, to: int }
+      - json-decode: .Key
+      - json-encode: .Key
+      - unwrap: { field: .Payload.After, envelope: debezium }
+      - clone: 2
+      - split: .Payload.After.items
+sinks:
+  bus:
+    url: kafka://k1:9092,k2:9092
+    partitions: 12
+    watermarks: true
+    target-map: [{ tables: { flink-selector: 'lake.\.*' }, target: lake }]
+    steps:
+      - first:
+          - { tables: a.*, rename-table: { schema: "x_{schema}", table: t } }
+          - all: [{ keep: ["*", "!secret"] }, { soft-delete: true }]
+  dw: { url: "postgres://etl@dw/analytics", exclude-changes: [drop-table] }
+ignore:
+  - tables: "*.audit"
+    source: db
+    events: [insert, update, delete, ddl]
+  - ddl: [drop-table, other-alter]
+    sql: [^drop]
+    insert-where: id < 0
+    delete-where: { sql: id < 1, dialect: tidb }
+    update-old-where: id < 2
+    update-new-where: id < 3
+    update-only-columns: [seen_at]
+steps:
+  - rename: { a: b }
+  - compute: { total: price * quantity }
+  - mask: [phone]
+  - mask: { columns: [name], value: "***" }
+  - mask: { columns: [email], secret: "${CARGO_PKG_NAME}" }
+  - select: { sql: "*, 1 AS one", dialect: flink, zone: Asia/Shanghai }
+    where: one = 1
+  - where: id > 0
+  - key: [id, one]
+match: all
+routes:
+  - tables: { regex: 'shop_(\d+)\.orders' }
+    source: db
+    where: country = 'DE'
+    steps: [{ drop: [x] }]
+    sink: bus
+    target: orders_{1}
+    as: shop.orders
+    origin: "{1}"
+    widen: rule
+    partition: { columns: [a, b] }
+    ddl: { topic: ddl }
+    headers: { from: "{schema}" }
+  - tables: { schema: ^a, table: b$ }
+    sink: bus
+    keys: unique
+    partition: { index: by_code }
+    hash: ticdc-skip-null
+    key: none
+    split: unique-keys
+    ddl: reachable
+  - tables: { flink: 'shop.\.*' }
+    sink: dw
+    as: { flink: lake.<>, replace-symbol: <> }
+  - tables: { flink: 'crm.(\.*)' }
+    sink: bus
+    as: { flink: lake.$1 }
+    partition: commit-time
+  - source: topic
+    sink: dw
+    target: { template: "{{ .Key }}" }
+default: { sink: bus, target: rest, partition: table }
+unmatched: stop
+renames: new
+max-targets: 50
+dead-letters: { sink: { url: "file:dead" }, target: failed, window: 100, threshold: 5 }
