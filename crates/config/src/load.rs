@@ -126,6 +126,9 @@ fn complete(
         );
     }
     replace_only(&mut pipeline.sources, source)?;
+    if let Some(tables) = source.map(endpoint::tables_parameter).transpose()?.flatten() {
+        pipeline.rules.sources[0].tables = Some(tables.table_filter(false, Path::new(""))?);
+    }
     let first_sink = pipeline.sinks[0].settings.clone();
     replace_only(&mut pipeline.sinks, sink)?;
     if let Some(dead_letters) =

@@ -14,6 +14,9 @@ use serde_json::Value as Json;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::tree::{Entry, Node, Value};
 
+/// The one parameter of `--source` that is a rule and not a setting.
+const TABLES: &str = "tables";
+
 /// Reads a source's or sink's keys. Relative paths start at `folder`.
 ///
 /// A URL that is wholly an unset variable stays as it is, and so has no scheme.
@@ -60,6 +63,7 @@ pub(crate) fn read<S: Settings>(mut entries: Vec<Entry>, span: &Span, folder: &P
 /// Points a source or sink elsewhere. It keeps those of its settings that still apply.
 pub(crate) fn replace<S: Settings>(old: &S, url: &Node) -> Result<S> {
     let (address, mut entries) = split_url::<S>(url)?;
+    entries.retain(|(key, _)| (S::ROLE, key.as_text()) != ("source", Some(TABLES)));
     entries.push((Node::scalar("url", &url.span), Node::scalar(address.written(), &url.span)));
     let applies = |key: &str| match key {
         "password" if address.password().is_some() => false,
@@ -71,6 +75,16 @@ pub(crate) fn replace<S: Settings>(old: &S, url: &Node) -> Result<S> {
         _ => address.scheme().is_none_or(|scheme| S::applies(key, scheme)),
     };
     overlay(old, applies, entries, &url.span)
+}
+
+/// The list of a `--source` URL's `tables` parameters, if it has any.
+pub(crate) fn tables_parameter(url: &Node) -> Result<Option<Node>> {
+    let parameters = query::split(&url_text(url)?).1.into_iter();
+    let tables = parameters
+        .filter(|(key, _)| key == TABLES)
+        .map(|(_, entry)| Node::scalar(entry, &url.span));
+    let tables: Vec<_> = tables.collect();
+    Ok((!tables.is_empty()).then(|| Node { span: url.span.clone(), value: Value::List(tables) }))
 }
 
 /// Sets some keys of settings that a dialect made, and checks the whole as a native file's is.

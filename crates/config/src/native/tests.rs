@@ -139,6 +139,8 @@ fn the_command_line_supplies_or_replaces_an_end() {
         "/sinks/bus",
         "{url: 'kafka://j', format: debezium-json, partitions: 5, tls: {mode: require, ca: a}, properties: {linger.ms: '1'}}",
     );
+    let chosen = native(&loaded(text, "file:in?tables=a.*&tables=!a.b", ""));
+    assert_part(&chosen, "/sources/db/tables", "[a.*, '!a.b']");
     let bare = loaded("version: 1", "mysql://d?start=bin.000001:4", "-");
     assert_eq!(bare.sources[0].settings.start, Some(Start::Position("bin.000001:4".into())));
     assert!(bare.blockers().next().is_none() && bare.rules.default.is_some());

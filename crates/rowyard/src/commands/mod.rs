@@ -2,6 +2,7 @@
 
 pub mod backfill;
 pub mod completions;
+pub mod convert;
 pub mod run;
 pub mod skip;
 pub mod status;

@@ -6,4 +6,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod config;
+mod conformance;
+mod dts;
 mod harness;

@@ -1,0 +1,31 @@
+//! `rowyard convert`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use crate::config_args::ConfigArgs;
+use crate::failure::Outcome;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Passwords become variables, and relative paths stay as written, so keep the result beside CONFIG.
+
+Example:
+  rowyard convert changefeed.toml --source mysql://cdc@db1 \\
+      --sink-uri 'kafka://k1:9092/cdc?protocol=canal-json' > pipeline.yaml")]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+pub fn execute(args: &Args) -> Outcome {
+    let pipelines =
+        rowyard_config::load_as_written(&args.config.path, &args.config.overrides.get())?;
+    for note in
+        pipelines.iter().flat_map(|pipeline| pipeline.warnings.iter().chain(&pipeline.unsupported))
+    {
+        tracing::warn!("{note}");
+    }
+    std::io::stdout().write_all(rowyard_config::to_native(&pipelines).as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
