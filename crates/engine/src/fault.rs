@@ -55,6 +55,13 @@ impl Fault {
         self
     }
 
+    /// Puts what the cause is about before it, such as a column.
+    #[must_use]
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.cause = format!("{subject}: {}", self.0.cause);
+        self
+    }
+
     /// Names the table.
     #[must_use]
     pub fn table(mut self, table: impl fmt::Display) -> Self {

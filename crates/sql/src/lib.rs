@@ -1,1 +1,25 @@
 //! What the SQL sinks share: batching by key, table evolution and stored progress.
+//!
+//! A connector supplies a [`Dialect`], which makes text, and a [`Connection`], which runs it.
+
+mod compare;
+mod driver;
+mod evolve;
+mod findings;
+mod ledger;
+mod plan;
+mod session;
+mod sink;
+mod state;
+mod table;
+mod value;
+mod write;
+
+pub use compare::{Comparer, Digest};
+pub use driver::{Connection, Dialect, Driver, Failure, Load, TextRow};
+pub use evolve::{create_table_text, target_name};
+pub use findings::findings;
+pub use sink::sink;
+pub use state::state_store;
+pub use table::{Alteration, Holds, MadeFor, NewColumn, NewTable, Table, TargetColumn};
+pub use write::RowGroup;

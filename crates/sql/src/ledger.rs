@@ -1,0 +1,283 @@
+//! The table in which a sink keeps its positions, and who may move them.
+//!
+//! There is a row for each pipeline, sink, source and lane. A claim raises the `epoch` of the rows
+//! that it takes: one for each lane of a shared source, or the row with the empty lane name for a
+//! source that has a single reader. Every transaction locks those rows and compares their epochs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rowyard_engine::{Fault, Lanes, Parcel};
+use rowyard_event::{DataType, Position, Progress};
+
+use crate::session::ensure_table;
+use crate::{Connection, Dialect, Driver, Failure, NewColumn, NewTable, TextRow};
+
+pub(crate) const TABLE: &str = "_rowyard_progress";
+const VERSION: u64 = 1;
+
+/// The progress of some parcels, by source. `None` retires a lane.
+#[derive(Default)]
+pub(crate) struct Moves(pub BTreeMap<String, BTreeMap<String, Option<Position>>>);
+
+impl Moves {
+    pub fn add(&mut self, parcel: &Parcel) {
+        let lanes = self.0.entry(parcel.source.to_string()).or_default();
+        lanes.extend(parcel.progress.iter().map(|(lane, at)| (lane.clone(), Some(at.clone()))));
+        lanes.extend(parcel.retired.iter().map(|lane| (lane.clone(), None)));
+    }
+}
+
+#[derive(Default)]
+struct Claim {
+    shared: bool,
+    epochs: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Ledger {
+    dialect: &'static dyn Dialect,
+    definition: NewTable,
+    table: String,
+    /// The pipeline's name and the sink's, as literals.
+    owner: [String; 2],
+    claims: BTreeMap<String, Claim>,
+    /// The number of the current transaction, which it stores to tell later whether it committed.
+    serial: u64,
+}
+
+pub(crate) fn number(row: &TextRow, column: usize) -> Option<u64> {
+    row.get(column)?.as_ref()?.parse().ok()
+}
+
+fn text(row: &TextRow, column: usize) -> Option<&str> {
+    row.get(column)?.as_deref()
+}
+
+impl Ledger {
+    pub fn new(driver: &dyn Driver, (pipeline, sink): (&str, &str)) -> Self {
+        let name = |name, length| NewColumn::new(name, DataType::Varchar { length });
+        let columns = vec![
+            name("pipeline", 128),
+            name("sink", 128),
+            name("source", 128),
+            name("lane", 384),
+            NewColumn::new("version", DataType::INT),
+            NewColumn::new("epoch", DataType::BIGINT),
+            NewColumn::new("serial", DataType::BIGINT),
+            NewColumn::new("token", DataType::Text),
+            NewColumn::new("events", DataType::BIGINT),
+            NewColumn::new("intent", DataType::Text),
+        ];
+        let definition = NewTable { name: driver.own_table(TABLE), columns, key: vec![0, 1, 2, 3] };
+        let dialect = driver.dialect();
+        Self {
+            dialect,
+            table: dialect.table(&definition.name),
+            definition,
+            owner: [pipeline, sink].map(|name| dialect.text_literal(name)),
+            claims: BTreeMap::new(),
+            serial: 0,
+        }
+    }
+
+    fn of_source(&self, source: &str) -> String {
+        let [pipeline, sink] = &self.owner;
+        let source = self.dialect.text_literal(source);
+        format!("pipeline = {pipeline} AND sink = {sink} AND source = {source}")
+    }
+
+    fn of_lanes(&self, source: &str, lanes: impl IntoIterator<Item: AsRef<str>>) -> String {
+        let lanes: Vec<_> = lanes.into_iter().map(|l| self.dialect.text_literal(l.as_ref())).collect();
+        format!("{} AND lane IN ({})", self.of_source(source), lanes.join(", "))
+    }
+
+    /// The rows that guard a source, if this sink has claimed any.
+    fn claimed(&self, source: &str) -> Option<(&Claim, String)> {
+        let claim = self.claims.get(source).filter(|claim| !claim.epochs.is_empty())?;
+        Some((claim, self.of_lanes(source, claim.epochs.keys())))
+    }
+
+    fn upsert(&self, source: &str, lane: &str, position: Option<&Position>) -> String {
+        let literal = |text| self.dialect.text_literal(text);
+        let (token, events) = position.map_or(("NULL".to_owned(), 0), |at| (literal(&at.token), at.rows));
+        let updated: &[&str] = if position.is_some() { &["token", "events"] } else { &[] };
+        format!(
+            "INSERT INTO {} (pipeline, sink, source, lane, version, epoch, token, events) \
+             VALUES ({}, {}, {}, {VERSION}, 0, {token}, {events}){};",
+            self.table,
+            self.owner.join(", "),
+            literal(source),
+            literal(lane),
+            self.dialect.on_conflict(&["pipeline", "sink", "source", "lane"], updated),
+        )
+    }
+
+    /// Fences off the earlier owner of the lanes, and returns their positions.
+    pub fn claim(
+        &mut self,
+        connection: &mut dyn Connection,
+        source: &str,
+        lanes: &Lanes,
+    ) -> Result<Progress, Failure> {
+        let guards = match lanes {
+            Lanes::All => BTreeSet::from([""]),
+            Lanes::Only(lanes) if lanes.is_empty() => return Ok(Progress::new()),
+            Lanes::Only(lanes) => lanes.iter().map(String::as_str).collect(),
+        };
+        ensure_table(connection, self.dialect, &self.definition)?;
+        let (table, of_source) = (&self.table, self.of_source(source));
+        let stored = connection.query(&format!("SELECT max(version) FROM {table} WHERE {of_source}"))?;
+        refuse_newer(TABLE, stored.first().and_then(|row| number(row, 0)), VERSION)?;
+
+        let guarded = self.of_lanes(source, &guards);
+        if let Some(evict) = self.dialect.evict(table, &guarded) {
+            connection.execute(&evict)?;
+        }
+        let missing: String = guards.iter().map(|lane| self.upsert(source, lane, None)).collect();
+        connection.execute(&format!(
+            "{}; {missing} UPDATE {table} SET epoch = epoch + 1, serial = NULL WHERE {guarded}",
+            self.dialect.begin()
+        ))?;
+        let shared = *lanes != Lanes::All;
+        let wanted = if shared { &guarded } else { &of_source };
+        let rows = connection
+            .query(&format!("SELECT lane, epoch, token, events FROM {table} WHERE {wanted}"))?;
+        connection.execute(self.dialect.commit())?;
+
+        let claim = self.claims.entry(source.to_owned()).or_default();
+        claim.shared = shared;
+        let mut progress = Progress::new();
+        for row in &rows {
+            let lane = text(row, 0).unwrap_or_default();
+            if guards.contains(lane) {
+                claim.epochs.insert(lane.to_owned(), number(row, 1).unwrap_or_default());
+            }
+            if let Some(token) = text(row, 2) {
+                let rows = number(row, 3).unwrap_or_default();
+                progress.insert(lane.to_owned(), Position { token: token.to_owned(), rows });
+            }
+        }
+        Ok(progress)
+    }
+
+    pub fn release(&mut self, source: &str, lanes: &[String]) {
+        if let Some(claim) = self.claims.get_mut(source) {
+            claim.epochs.retain(|lane, _| !lanes.contains(lane));
+        }
+    }
+
+    /// Ends an earlier session of this sink that the server has not noticed to be gone.
+    pub fn evict_own(&self, connection: &mut dyn Connection) -> Result<(), Failure> {
+        for (source, claim) in &self.claims {
+            for (lane, epoch) in &claim.epochs {
+                let own = format!("{} AND epoch = {epoch}", self.of_lanes(source, [lane]));
+                self.dialect.evict(&self.table, &own).iter().try_for_each(|sql| connection.execute(sql))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether changes to one table may reach this sink out of order, because its topic has
+    /// several partitions. Their lanes differ only in a final number.
+    pub fn is_unordered(
+        &self,
+        connection: &mut dyn Connection,
+        source: &str,
+        lane: &str,
+    ) -> Result<bool, Failure> {
+        if !self.claims.get(source).is_some_and(|claim| claim.shared) {
+            return Ok(false);
+        }
+        let topic = |lane: &str| lane.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
+        let sql = format!("SELECT lane FROM {} WHERE {}", self.table, self.of_source(source));
+        let lanes = connection.query(&sql)?;
+        Ok(lanes.iter().filter_map(|row| text(row, 0)).any(|l| l != lane && topic(l) == topic(lane)))
+    }
+
+    /// Gives the next transaction a number of its own, which its retries share.
+    pub fn next_transaction(&mut self) {
+        self.serial += 1;
+    }
+
+    /// Inside a transaction, locks the sources' rows and fails if another copy owns them. True if
+    /// an earlier try of this transaction did commit.
+    pub fn guard(
+        &self,
+        connection: &mut dyn Connection,
+        sources: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<bool, Failure> {
+        let mut committed = false;
+        for source in sources {
+            let Some((claim, rows)) = self.claimed(source.as_ref()) else { continue };
+            let lock = self.dialect.for_update();
+            let rows = connection.query(&format!(
+                "SELECT lane, epoch, serial FROM {} WHERE {rows} ORDER BY lane{lock}",
+                self.table
+            ))?;
+            let ours = |row: &&TextRow| {
+                text(row, 0).and_then(|lane| claim.epochs.get(lane).copied()) == number(row, 1)
+            };
+            if rows.iter().filter(ours).count() < claim.epochs.len() {
+                return Err(fenced(claim.shared));
+            }
+            committed |= rows.iter().any(|row| number(row, 2) == Some(self.serial));
+        }
+        Ok(committed)
+    }
+
+    /// The statements that store `moves` as part of the current transaction.
+    pub fn store(&self, moves: &Moves) -> String {
+        let mut sql = String::new();
+        for (source, lanes) in &moves.0 {
+            let Some((claim, guarded)) = self.claimed(source) else { continue };
+            let table = &self.table;
+            sql += &format!("UPDATE {table} SET serial = {} WHERE {guarded};", self.serial);
+            for (lane, position) in lanes {
+                let (is_guard, row) = (claim.epochs.contains_key(lane), self.of_lanes(source, [lane]));
+                sql += &match position {
+                    _ if claim.shared && !is_guard => continue,
+                    Some(position) => self.upsert(source, lane, Some(position)),
+                    None if is_guard => format!("UPDATE {table} SET token = NULL WHERE {row};"),
+                    None => format!("DELETE FROM {table} WHERE {row};"),
+                };
+            }
+        }
+        sql
+    }
+
+    /// What [`set_intent`](Self::set_intent) stored.
+    pub fn intent(
+        &self,
+        connection: &mut dyn Connection,
+        source: &str,
+    ) -> Result<Option<String>, Failure> {
+        let Some((_, rows)) = self.claimed(source) else { return Ok(None) };
+        let rows = connection.query(&format!("SELECT intent FROM {} WHERE {rows}", self.table))?;
+        Ok(rows.into_iter().flatten().flatten().next())
+    }
+
+    /// The statement that notes how far a schema change has got, or with `None` that it is over.
+    pub fn set_intent(&self, source: &str, intent: Option<&str>) -> Option<String> {
+        let (_, rows) = self.claimed(source)?;
+        let intent = intent.map_or("NULL".to_owned(), |intent| self.dialect.text_literal(intent));
+        Some(format!("UPDATE {} SET intent = {intent} WHERE {rows}", self.table))
+    }
+}
+
+fn fenced(shared: bool) -> Failure {
+    // A member of a group loses lanes in the ordinary course of things, and only needs to rejoin.
+    Failure::Final(match shared {
+        true => Fault::transient("another copy has taken over some of this copy's partitions"),
+        false => Fault::definite("another copy of this pipeline has taken over the sink")
+            .remedy("run one copy, or give the copies one `--state URL` so that all but one wait"),
+    })
+}
+
+pub(crate) fn refuse_newer(table: &str, stored: Option<u64>, known: u64) -> Result<(), Fault> {
+    match stored.filter(|stored| *stored > known) {
+        None => Ok(()),
+        Some(stored) => Err(Fault::definite(format!(
+            "{table} is in format version {stored}, and this release knows only version {known}"
+        ))
+        .remedy("run the newer release of rowyard that wrote it")),
+    }
+}

@@ -1,0 +1,210 @@
+//! How the rows of one stream become rows of one table.
+
+use std::sync::Arc;
+
+use rowyard_engine::Fault;
+use rowyard_event::{Cell, Cells, Flavor, Image, ImageId, Stream, TableSchema};
+use rowyard_settings::{Evolution, SinkSettings};
+
+use crate::table::{same_but_case, same_set};
+use crate::value::{Conversion, Replaced};
+use crate::{Dialect, Table};
+
+/// Where a target column's cells come from.
+struct Input {
+    position: usize,
+    conversion: Conversion,
+    /// A row is whole without it.
+    optional: bool,
+}
+
+pub(crate) struct Plan {
+    pub table: Arc<Table>,
+    /// The same for every description of the table.
+    pub table_id: usize,
+    /// The target columns that identify a row, in table order; none in a keyless table.
+    pub key: Vec<usize>,
+    /// Each change needs statements of its own, in source order.
+    pub ordered: bool,
+    /// An absent value is one that the row never had, rather than one that was not sent.
+    pub sparse: bool,
+    /// Records under `evolution: never`: an update is an upsert, and it and a delete need a key.
+    pub by_record_key: bool,
+    inputs: Vec<Option<Input>>,
+    /// Source columns that the table lacks and whose values must not be lost.
+    homeless: Vec<(usize, String)>,
+}
+
+/// Buffers and counts that converting rows needs.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    text: Vec<u8>,
+    pub replaced: Replaced,
+}
+
+/// The value of `_origin` in the stream's rows, with that column's position in its schema.
+pub(crate) fn origin(stream: &Stream) -> Option<(usize, &str)> {
+    let origin = stream.merge.as_ref()?.origin.as_deref()?;
+    Some((stream.schema.find("_origin")?, origin))
+}
+
+/// The stream's key. `_origin` alone identifies no row.
+pub(crate) fn stream_key(stream: &Stream) -> &[usize] {
+    match (stream.schema.key(), origin(stream)) {
+        ([only], Some((position, _))) if *only == position => &[],
+        (key, _) => key,
+    }
+}
+
+/// The table's column for each of the schema's: the same name, or else one that differs only in
+/// case and that no other column names exactly.
+pub(crate) fn match_columns(schema: &TableSchema, table: &Table) -> Vec<Option<usize>> {
+    let mut matched: Vec<_> = schema.columns.iter().map(|c| table.position(&c.name)).collect();
+    for (position, column) in schema.columns.iter().enumerate() {
+        if matched[position].is_none() {
+            matched[position] = (0..table.columns.len()).find(|target| {
+                same_but_case(&table.columns[*target].name, &column.name)
+                    && !matched.contains(&Some(*target))
+            });
+        }
+    }
+    matched
+}
+
+impl Plan {
+    pub fn new(
+        stream: &Stream,
+        (table_id, table): (usize, &Arc<Table>),
+        of_records: bool,
+        dialect: &dyn Dialect,
+        settings: &SinkSettings,
+    ) -> Result<Self, Fault> {
+        let schema = &stream.schema;
+        let as_is = settings.evolution == Some(Evolution::Never);
+        let by_record_key = of_records && as_is;
+        let matched = match_columns(schema, table);
+        let mut key = target_key(stream, table, &matched)?;
+        if key.is_empty()
+            && !by_record_key
+            && table.primary_key.iter().all(|column| matched.contains(&Some(*column)))
+        {
+            key.clone_from(&table.primary_key);
+        }
+        key.sort_unstable();
+
+        let mut inputs: Vec<_> = table.columns.iter().map(|_| None).collect();
+        let mut homeless = Vec::new();
+        for (position, (column, target)) in schema.columns.iter().zip(matched).enumerate() {
+            match target {
+                Some(target) if !table.columns[target].generated || key.contains(&target) => {
+                    let to = &table.columns[target];
+                    let conversion = Conversion::new(column, schema.flavor, to, dialect, settings);
+                    inputs[target] =
+                        Some(Input { position, conversion, optional: column.is_virtual });
+                }
+                None if as_is => homeless.push((position, column.name.clone())),
+                _ => {}
+            }
+        }
+        let supplied = |columns: &[usize]| columns.iter().any(|column| inputs[*column].is_some());
+        let derived = |columns: &[usize]| columns.iter().any(|c| table.columns[*c].generated);
+        // An upsert needs an index on the key, and must not meet any other.
+        let upsertable = table.unique.iter().any(|index| same_set(index, &key))
+            && table.unique.iter().all(|i| same_set(i, &key) || !(supplied(i) || derived(i)))
+            && !key.iter().any(|column| table.columns[*column].loose);
+        Ok(Self {
+            ordered: table.order_matters || !(key.is_empty() || upsertable),
+            table: Arc::clone(table),
+            table_id,
+            key,
+            sparse: schema.flavor == Flavor::Inferred,
+            by_record_key,
+            inputs,
+            homeless,
+        })
+    }
+
+    /// The position in the stream's schema of a target column's cells.
+    pub fn source_of(&self, column: usize) -> Option<usize> {
+        Some(self.inputs.get(column)?.as_ref()?.position)
+    }
+
+    /// Appends a cell for each column of the table. What `wanted` passes over is unknown, and so
+    /// is what neither `image` nor `earlier` knows.
+    #[inline]
+    pub fn convert(
+        &self,
+        image: Image<'_>,
+        earlier: Option<Image<'_>>,
+        wanted: impl Fn(usize) -> bool,
+        out: &mut Cells,
+        scratch: &mut Scratch,
+    ) -> Result<ImageId, Fault> {
+        let start = out.len();
+        for (column, input) in self.inputs.iter().enumerate() {
+            let Some(input) = input.as_ref().filter(|_| wanted(column)) else {
+                out.push(Cell::Unknown);
+                continue;
+            };
+            let cell = match (image.cell(input.position), earlier) {
+                (Cell::Unknown, Some(earlier)) => earlier.cell(input.position),
+                (cell, _) => cell,
+            };
+            match cell {
+                Cell::Value(value) => input
+                    .conversion
+                    .push(value, &mut scratch.text, out, &mut scratch.replaced)
+                    .map_err(|fault| {
+                        fault.about(format!("column `{}`", self.table.columns[column].name))
+                    })?,
+                _ => out.push(cell),
+            }
+        }
+        Ok(out.image_since(start))
+    }
+
+    /// Fails if the source image has a value for which the table has no column.
+    #[inline]
+    pub fn check_columns(&self, image: Image<'_>) -> Result<(), Fault> {
+        match self.homeless.iter().find(|(at, _)| matches!(image.cell(*at), Cell::Value(_))) {
+            None => Ok(()),
+            Some((_, name)) => Err(Fault::definite(format!("the table has no column `{name}`"))
+                .remedy("add the column, or remove it with a step, or change `evolution`")),
+        }
+    }
+
+    /// The name of a column that the source has, but whose value a converted image lacks.
+    #[inline]
+    pub fn first_unknown(&self, image: Image<'_>) -> Option<&str> {
+        let column = self.inputs.iter().zip(image.cells()).position(|(input, cell)| {
+            cell == Cell::Unknown && input.as_ref().is_some_and(|input| !input.optional)
+        })?;
+        Some(&self.table.columns[column].name)
+    }
+}
+
+fn target_key(
+    stream: &Stream,
+    table: &Table,
+    matched: &[Option<usize>],
+) -> Result<Vec<usize>, Fault> {
+    let origin = origin(stream).map(|(position, _)| position);
+    if origin.is_some_and(|position| matched[position].is_none()) {
+        return Err(Fault::definite(format!(
+            "{} has no `_origin` column, so rows of different shards could overwrite each other",
+            table.name
+        ))
+        .remedy(
+            "add `_origin` to the table and its key, or set `keys: unique` on the route if no two \
+             shards share a key",
+        ));
+    }
+    let column = |position: &usize| {
+        matched.get(*position).copied().flatten().ok_or_else(|| {
+            let name = stream.schema.columns.get(*position).map_or("", |column| &column.name);
+            Fault::definite(format!("{} lacks the key column `{name}`", table.name))
+                .remedy("add it to the table and its key, or drop the table and run a backfill")
+        })
+    };
+    stream_key(stream).iter().map(column).collect()
+}
