@@ -102,6 +102,11 @@ impl Fault {
         self.0.kind
     }
 
+    /// The remedy, if one was given.
+    pub fn suggestion(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
     pub fn cause(&self) -> &str {
         &self.0.cause
     }

@@ -2,3 +2,6 @@
 
 pub mod bytes;
 pub mod connection;
+mod sink;
+
+pub use sink::{Mysql, driver};

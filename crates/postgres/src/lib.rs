@@ -1,3 +1,6 @@
 //! PostgreSQL as source and sink.
 
 pub mod connection;
+mod sink;
+
+pub use sink::{Postgres, driver};

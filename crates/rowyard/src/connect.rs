@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rowyard_engine::{Database, Fault, Sink, SinkHost, Source, StateStore};
 use rowyard_settings::{Scheme, SinkSettings, SourceSettings, Url};
+use rowyard_sql::Driver;
 
 pub fn source(settings: &SourceSettings) -> Result<Box<dyn Source>, Fault> {
     match settings.url.scheme() {
@@ -31,14 +32,24 @@ pub fn sink(settings: &SinkSettings, host: Arc<dyn SinkHost>) -> Result<Box<dyn 
     match settings.url.scheme() {
         Some(Scheme::File | Scheme::Stdio | Scheme::Log) => rowyard_file::sink(settings, host),
         Some(Scheme::Kafka) => rowyard_kafka::sink(settings, host),
-        _ => Err(not_a(&settings.url, "sink")),
+        _ => rowyard_sql::sink(sql_driver(settings)?, settings, host),
     }
 }
 
-pub fn state_store(url: &Url, _pipeline: &str) -> Result<Box<dyn StateStore>, Fault> {
+/// The database of a sink that keeps tables. Opens no connection.
+pub fn sql_driver(settings: &SinkSettings) -> Result<Arc<dyn Driver>, Fault> {
+    let SinkSettings { url, password, tls, .. } = settings;
     match url.scheme() {
-        _ => Err(not_a(url, "place for state")),
+        Some(Scheme::Postgres) => rowyard_postgres::driver(url, password.as_ref(), tls.as_ref()),
+        Some(Scheme::Mysql) => rowyard_mysql::driver(url, password.as_ref(), tls.as_ref()),
+        Some(Scheme::Sqlite) => rowyard_sqlite::driver(url),
+        _ => Err(not_a(url, "sink")),
     }
+}
+
+pub fn state_store(url: &Url, pipeline: &str) -> Result<Box<dyn StateStore>, Fault> {
+    let settings = SinkSettings { url: url.clone(), ..SinkSettings::default() };
+    rowyard_sql::state_store(sql_driver(&settings)?, pipeline)
 }
 
 fn not_a(url: &Url, role: &str) -> Fault {

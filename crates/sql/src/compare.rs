@@ -61,7 +61,7 @@ pub struct Comparer {
 impl Comparer {
     pub fn new(driver: &dyn Driver, settings: &SinkSettings) -> Result<Self, Fault> {
         Ok(Self {
-            connection: driver.connect()?,
+            connection: driver.connect_to_read()?,
             dialect: driver.dialect(),
             settings: settings.clone(),
             targets: HashMap::default(),
@@ -91,9 +91,14 @@ impl Comparer {
     }
 
     /// What the target should hold for a source row; `None` if its table does not exist.
-    pub fn expected(&mut self, stream: &Arc<Stream>, row: Image<'_>) -> Result<Option<Digest>, Fault> {
+    pub fn expected(
+        &mut self,
+        stream: &Arc<Stream>,
+        row: Image<'_>,
+    ) -> Result<Option<Digest>, Fault> {
         self.include(stream)?;
-        let (Some(plan), Some(Some(target))) = (self.plans.get(stream, || None), self.targets.get(&stream.target))
+        let (Some(plan), Some(Some(target))) =
+            (self.plans.get(stream, || None), self.targets.get(&stream.target))
         else {
             return Ok(None);
         };
@@ -125,7 +130,11 @@ impl Comparer {
     }
 
     /// Reads every row that the target holds.
-    pub fn scan(&mut self, target: &str, each: &mut dyn FnMut(Digest) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub fn scan(
+        &mut self,
+        target: &str,
+        each: &mut dyn FnMut(Digest) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let Some(Some(target)) = self.targets.get(target) else {
             return Ok(());
         };
@@ -159,13 +168,17 @@ impl Target {
         self.key.clone_from(&plan.key);
         self.origin_column = origin(stream).and_then(|(position, _)| matched[position]);
         let origin = origin(stream).map(|(_, origin)| origin.to_owned()).unwrap_or_default();
-        let forms = self.by_origin.entry(origin).or_insert_with(|| vec![None; self.table.columns.len()]);
+        let forms =
+            self.by_origin.entry(origin).or_insert_with(|| vec![None; self.table.columns.len()]);
         for (column, target) in stream.schema.columns.iter().zip(matched) {
             match target {
                 Some(at) if plan.source_of(at).is_some() => {
-                    forms[at].get_or_insert(Form::of(&column.data_type, self.table.columns[at].holds));
+                    forms[at]
+                        .get_or_insert(Form::of(&column.data_type, self.table.columns[at].holds));
                 }
-                None if !self.lacking.contains(&column.name) => self.lacking.push(column.name.clone()),
+                None if !self.lacking.contains(&column.name) => {
+                    self.lacking.push(column.name.clone())
+                }
                 _ => {}
             }
         }
@@ -179,7 +192,8 @@ impl Target {
         let forms = self.by_origin.get(&*origin);
         let (mut key, mut cells, mut text) = (Vec::new(), Vec::new(), Vec::new());
         for (at, (column, cell)) in self.table.columns.iter().zip(row.cells()).enumerate() {
-            let form = forms.map_or(Some(Form::of(&DataType::Text, column.holds)), |forms| forms[at]);
+            let form =
+                forms.map_or(Some(Form::of(&DataType::Text, column.holds)), |forms| forms[at]);
             text.clear();
             match (cell, form) {
                 (Cell::Value(value), Some(form)) => form.write(value, &mut text),
@@ -187,7 +201,11 @@ impl Target {
             }
             let mut hasher = DefaultHasher::new();
             text.hash(&mut hasher);
-            cells.push(if cell == Cell::Unknown || form.is_none() { 0 } else { hasher.finish() | 1 });
+            cells.push(if cell == Cell::Unknown || form.is_none() {
+                0
+            } else {
+                hasher.finish() | 1
+            });
             if self.key.contains(&at) || (self.key.is_empty() && text != b"null") {
                 key.push(if key.is_empty() { b'{' } else { b',' });
                 rowyard_event::json::write_string(column.name.as_bytes(), &mut key);
@@ -210,11 +228,18 @@ impl Form {
             (_, Holds::Double) | (T::Float | T::Double, _) => Self::Double,
             (_, Holds::Json) => Self::Json,
             (_, Holds::Bits(_)) => Self::Exact,
-            _ if source.is_number() || matches!(holds, Holds::Integer | Holds::Decimal { .. }) => Self::Number,
-            (_, Holds::Date | Holds::Time { .. })
-            | (T::Date | T::Time { .. } | T::Duration { .. } | T::DateTime { .. } | T::Timestamp { .. }, _) => {
-                Self::Time
+            _ if source.is_number() || matches!(holds, Holds::Integer | Holds::Decimal { .. }) => {
+                Self::Number
             }
+            (_, Holds::Date | Holds::Time { .. })
+            | (
+                T::Date
+                | T::Time { .. }
+                | T::Duration { .. }
+                | T::DateTime { .. }
+                | T::Timestamp { .. },
+                _,
+            ) => Self::Time,
             _ => Self::Exact,
         }
     }
@@ -230,10 +255,16 @@ impl Form {
         match self {
             Self::Bytes => write_string(format!("0x{}", hex::encode(value)).as_bytes(), out),
             Self::Bool if matches!(value, b"t" | b"true" | b"1") => out.extend_from_slice(b"true"),
-            Self::Bool if matches!(value, b"f" | b"false" | b"0") => out.extend_from_slice(b"false"),
+            Self::Bool if matches!(value, b"f" | b"false" | b"0") => {
+                out.extend_from_slice(b"false")
+            }
             Self::Number => number(value, out),
-            Self::Float if let Some(real) = parse::<f32>(value) => number(real.to_string().as_bytes(), out),
-            Self::Double if let Some(real) = parse::<f64>(value) => number(real.to_string().as_bytes(), out),
+            Self::Float if let Some(real) = parse::<f32>(value) => {
+                number(real.to_string().as_bytes(), out)
+            }
+            Self::Double if let Some(real) = parse::<f64>(value) => {
+                number(real.to_string().as_bytes(), out)
+            }
             Self::Time => write_string(plain_time(&String::from_utf8_lossy(value)).as_bytes(), out),
             Self::Json if let Ok(mut json) = Json::parse(value) => {
                 plain_numbers(&mut json);

@@ -42,6 +42,11 @@ pub trait Driver: Send + Sync {
     /// A new session, in which no value is ever silently cut or rounded by the server's modes.
     fn connect(&self) -> Result<Box<dyn Connection>, Fault>;
 
+    /// A session that will only read, and so must create nothing.
+    fn connect_to_read(&self) -> Result<Box<dyn Connection>, Fault> {
+        self.connect()
+    }
+
     /// Where rowyard keeps a table of its own.
     fn own_table(&self, table: &str) -> TableName {
         TableName::new("", table)
@@ -54,7 +59,7 @@ pub struct Load {
     /// Loads the table itself, which fails if a key is already there.
     pub direct: Option<String>,
     /// Makes a staging table, loads it, and merges it into the table.
-    pub staged: Option<[String; 3]>,
+    pub staged: [String; 3],
 }
 
 /// A database's SQL. It needs no connection.
@@ -115,7 +120,11 @@ pub trait Dialect: Send + Sync {
         match assignments.is_empty() {
             true => format!(" ON CONFLICT ({}) DO NOTHING", key.join(", ")),
             false => {
-                format!(" ON CONFLICT ({}) DO UPDATE SET {}", key.join(", "), assignments.join(", "))
+                format!(
+                    " ON CONFLICT ({}) DO UPDATE SET {}",
+                    key.join(", "),
+                    assignments.join(", ")
+                )
             }
         }
     }
@@ -183,6 +192,11 @@ pub trait Connection: Send {
     /// Runs statements separated by semicolons, as far as the first that fails.
     fn execute(&mut self, sql: &str) -> Result<(), Failure>;
 
+    /// As [`execute`](Self::execute), for statements that may go through a whole table.
+    fn execute_slow(&mut self, sql: &str) -> Result<(), Failure> {
+        self.execute(sql)
+    }
+
     /// Reads a result of any size, a row at a time, outside a transaction.
     fn scan(
         &mut self,
@@ -217,6 +231,9 @@ pub trait Connection: Send {
 
     /// Makes all the alterations or none. Renames happen at once, after drops.
     fn alter(&mut self, table: &Table, alterations: &[Alteration]) -> Result<(), Failure>;
+
+    /// Gives the table another name, creating its schema if need be.
+    fn rename(&mut self, table: &Table, to: &TableName) -> Result<(), Failure>;
 
     /// Tries to take a lock that lasts until this session ends or stays silent for `seconds`.
     fn hold(&mut self, _name: &str, _seconds: u64) -> Result<bool, Failure> {

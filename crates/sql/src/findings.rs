@@ -16,11 +16,14 @@ pub fn findings(
     settings: &SinkSettings,
     streams: &[Arc<Stream>],
 ) -> Result<Vec<Finding>, Fault> {
-    let mut connection = driver.connect()?;
+    let mut connection = driver.connect_to_read()?;
     let mut findings = connection.findings()?;
     let mut seen = foldhash::HashSet::default();
-    for stream in streams.iter().filter(|stream| seen.insert((&stream.target, &stream.schema.columns))) {
-        let (severity, fault) = match inspect(&mut *connection, driver.dialect(), settings, stream) {
+    for stream in
+        streams.iter().filter(|stream| seen.insert((&stream.target, &stream.schema.columns)))
+    {
+        let (severity, fault) = match inspect(&mut *connection, driver.dialect(), settings, stream)
+        {
             Ok(None) => continue,
             Ok(Some(warning)) => (Severity::Warning, warning),
             Err(Failure::Passing(fault)) => return Err(fault),

@@ -86,7 +86,8 @@ impl Ledger {
     }
 
     fn of_lanes(&self, source: &str, lanes: impl IntoIterator<Item: AsRef<str>>) -> String {
-        let lanes: Vec<_> = lanes.into_iter().map(|l| self.dialect.text_literal(l.as_ref())).collect();
+        let lanes: Vec<_> =
+            lanes.into_iter().map(|l| self.dialect.text_literal(l.as_ref())).collect();
         format!("{} AND lane IN ({})", self.of_source(source), lanes.join(", "))
     }
 
@@ -98,7 +99,8 @@ impl Ledger {
 
     fn upsert(&self, source: &str, lane: &str, position: Option<&Position>) -> String {
         let literal = |text| self.dialect.text_literal(text);
-        let (token, events) = position.map_or(("NULL".to_owned(), 0), |at| (literal(&at.token), at.rows));
+        let (token, events) =
+            position.map_or(("NULL".to_owned(), 0), |at| (literal(&at.token), at.rows));
         let updated: &[&str] = if position.is_some() { &["token", "events"] } else { &[] };
         format!(
             "INSERT INTO {} (pipeline, sink, source, lane, version, epoch, token, events) \
@@ -125,7 +127,8 @@ impl Ledger {
         };
         ensure_table(connection, self.dialect, &self.definition)?;
         let (table, of_source) = (&self.table, self.of_source(source));
-        let stored = connection.query(&format!("SELECT max(version) FROM {table} WHERE {of_source}"))?;
+        let stored =
+            connection.query(&format!("SELECT max(version) FROM {table} WHERE {of_source}"))?;
         refuse_newer(TABLE, stored.first().and_then(|row| number(row, 0)), VERSION)?;
 
         let guarded = self.of_lanes(source, &guards);
@@ -170,27 +173,13 @@ impl Ledger {
         for (source, claim) in &self.claims {
             for (lane, epoch) in &claim.epochs {
                 let own = format!("{} AND epoch = {epoch}", self.of_lanes(source, [lane]));
-                self.dialect.evict(&self.table, &own).iter().try_for_each(|sql| connection.execute(sql))?;
+                self.dialect
+                    .evict(&self.table, &own)
+                    .iter()
+                    .try_for_each(|sql| connection.execute(sql))?;
             }
         }
         Ok(())
-    }
-
-    /// Whether changes to one table may reach this sink out of order, because its topic has
-    /// several partitions. Their lanes differ only in a final number.
-    pub fn is_unordered(
-        &self,
-        connection: &mut dyn Connection,
-        source: &str,
-        lane: &str,
-    ) -> Result<bool, Failure> {
-        if !self.claims.get(source).is_some_and(|claim| claim.shared) {
-            return Ok(false);
-        }
-        let topic = |lane: &str| lane.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
-        let sql = format!("SELECT lane FROM {} WHERE {}", self.table, self.of_source(source));
-        let lanes = connection.query(&sql)?;
-        Ok(lanes.iter().filter_map(|row| text(row, 0)).any(|l| l != lane && topic(l) == topic(lane)))
     }
 
     /// Gives the next transaction a number of its own, which its retries share.
@@ -232,7 +221,8 @@ impl Ledger {
             let table = &self.table;
             sql += &format!("UPDATE {table} SET serial = {} WHERE {guarded};", self.serial);
             for (lane, position) in lanes {
-                let (is_guard, row) = (claim.epochs.contains_key(lane), self.of_lanes(source, [lane]));
+                let (is_guard, row) =
+                    (claim.epochs.contains_key(lane), self.of_lanes(source, [lane]));
                 sql += &match position {
                     _ if claim.shared && !is_guard => continue,
                     Some(position) => self.upsert(source, lane, Some(position)),

@@ -12,6 +12,7 @@ mod session;
 mod sink;
 mod state;
 mod table;
+mod text;
 mod value;
 mod write;
 
@@ -22,4 +23,5 @@ pub use findings::findings;
 pub use sink::sink;
 pub use state::state_store;
 pub use table::{Alteration, Holds, MadeFor, NewColumn, NewTable, Table, TargetColumn};
+pub use text::{field, write_hex, write_quoted};
 pub use write::RowGroup;

@@ -63,7 +63,9 @@ impl Session {
         let mut attempt = 0;
         loop {
             match self.attempt(&mut work) {
-                Err(Failure::Passing(fault)) => self.host.retry(fault, attempt).map_err(Failure::Final)?,
+                Err(Failure::Passing(fault)) => {
+                    self.host.retry(fault, attempt).map_err(Failure::Final)?
+                }
                 result => return result,
             }
             attempt = attempt.saturating_add(1);
@@ -85,7 +87,9 @@ impl Session {
         let result = work(&mut *connection, &mut self.ledger);
         let usable = match &result {
             Ok(_) => true,
-            Err(Failure::Refused(_)) => connection.execute(self.driver.dialect().rollback()).is_ok(),
+            Err(Failure::Refused(_)) => {
+                connection.execute(self.driver.dialect().rollback()).is_ok()
+            }
             Err(_) => false,
         };
         self.connection = usable.then_some(connection);
@@ -113,7 +117,8 @@ impl Session {
         let dialect = self.driver.dialect();
         let mut replaced = Replaced::default();
         let refused = self.transaction(moves, |connection| {
-            let mut sieve = Sieve { work, plans, dialect, refused: Vec::new(), replaced: Replaced::default() };
+            let mut sieve =
+                Sieve { work, plans, dialect, refused: Vec::new(), replaced: Replaced::default() };
             sieve.write(connection, 0..work.len())?;
             replaced = sieve.replaced;
             sieve.refused.sort_by_key(|(index, _)| *index);
@@ -165,7 +170,11 @@ struct Sieve<'a> {
 }
 
 impl Sieve<'_> {
-    fn write(&mut self, connection: &mut dyn Connection, range: Range<usize>) -> Result<(), Failure> {
+    fn write(
+        &mut self,
+        connection: &mut dyn Connection,
+        range: Range<usize>,
+    ) -> Result<(), Failure> {
         let mut changes = Changes::new(self.dialect);
         let unwritable = self.work.compile(range.clone(), self.plans, &mut changes);
         let script = changes.take();

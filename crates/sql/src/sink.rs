@@ -77,7 +77,8 @@ impl Sink for SqlSink {
 
     fn write(&mut self, parcel: Parcel) -> Result<(), Fault> {
         let has = |wanted: fn(&Content) -> bool| parcel.contents.iter().any(wanted);
-        let reshapes = has(|content| matches!(content, Content::SchemaChange(_) | Content::Copy(_)));
+        let reshapes =
+            has(|content| matches!(content, Content::SchemaChange(_) | Content::Copy(_)));
         let has_rows = has(|content| matches!(content, Content::Rows(_) | Content::Records(_)));
         if reshapes {
             self.flush()?;
@@ -196,10 +197,14 @@ impl SqlSink {
             match content {
                 Content::Copy(copy) => self.tables.start_copy(session, copy, &mut script)?,
                 Content::SchemaChange(change) => {
-                    match self.tables.follow(session, (&parcel.source, index), change, &mut script) {
+                    match self.tables.follow(session, (parcel, index), change, &mut script) {
                         Err(Failure::Refused(fault)) => {
                             let fault = unwritable(fault, &change.stream.target);
-                            self.host.reject(parcel, Rejected::SchemaChange(&change.change), fault)?;
+                            self.host.reject(
+                                parcel,
+                                Rejected::SchemaChange(&change.change),
+                                fault,
+                            )?;
                         }
                         result => result?,
                     }
@@ -207,7 +212,11 @@ impl SqlSink {
                 _ => {}
             }
         }
-        session.ledger.set_intent(&parcel.source, None).iter().for_each(|sql| script.statement(sql));
+        session
+            .ledger
+            .set_intent(&parcel.source, None)
+            .into_iter()
+            .for_each(|sql| script.statement(sql));
         let mut moves = std::mem::take(&mut self.gathered.moves);
         moves.0.entry(parcel.source.to_string()).or_default();
         if !has_rows {

@@ -30,7 +30,11 @@ pub fn state_store(driver: Arc<dyn Driver>, pipeline: &str) -> Result<Box<dyn St
     let name = |name, length| NewColumn::new(name, DataType::Varchar { length });
     let entries = NewTable {
         name: driver.own_table(TABLE),
-        columns: vec![name("pipeline", 128), name("name", 640), NewColumn::new("content", DataType::Text)],
+        columns: vec![
+            name("pipeline", 128),
+            name("name", 640),
+            NewColumn::new("content", DataType::Text),
+        ],
         key: vec![0, 1],
     };
     let number = |name| NewColumn::new(name, DataType::BIGINT);
@@ -86,7 +90,10 @@ fn deposed() -> Failure {
 
 impl Link {
     /// Runs `work`, and once more on a new connection if the one at hand turns out to be lost.
-    fn run<T>(&mut self, work: impl Fn(&Self, &mut dyn Connection) -> Result<T, Failure>) -> Result<T, Fault> {
+    fn run<T>(
+        &mut self,
+        work: impl Fn(&Self, &mut dyn Connection) -> Result<T, Failure>,
+    ) -> Result<T, Fault> {
         loop {
             let reused = self.connection.is_some();
             let mut connection = self.connection.take().map_or_else(|| self.reconnect(), Ok)?;
@@ -115,7 +122,11 @@ impl Link {
         Ok(connection)
     }
 
-    fn stored_epoch(&self, connection: &mut dyn Connection, lock: &str) -> Result<Option<u64>, Failure> {
+    fn stored_epoch(
+        &self,
+        connection: &mut dyn Connection,
+        lock: &str,
+    ) -> Result<Option<u64>, Failure> {
         let Self { owners, pipeline, .. } = self;
         let sql = format!("SELECT version, epoch FROM {owners} WHERE pipeline = {pipeline}{lock}");
         let row = connection.query(&sql)?.pop().unwrap_or_default();
@@ -139,10 +150,16 @@ impl Link {
         Ok(epoch)
     }
 
-    fn commit(&self, connection: &mut dyn Connection, changes: &[StateChange]) -> Result<(), Failure> {
+    fn commit(
+        &self,
+        connection: &mut dyn Connection,
+        changes: &[StateChange],
+    ) -> Result<(), Failure> {
         let Self { dialect, entries, pipeline, .. } = self;
         connection.execute(dialect.begin())?;
-        if self.epoch.is_some() && self.stored_epoch(connection, dialect.for_update())? != self.epoch {
+        if self.epoch.is_some()
+            && self.stored_epoch(connection, dialect.for_update())? != self.epoch
+        {
             return Err(deposed());
         }
         let last: BTreeMap<_, _> = changes.iter().map(|(name, content)| (name, content)).collect();
@@ -154,7 +171,9 @@ impl Link {
                 Some(content) => format!(
                     "INSERT INTO {entries} (pipeline, name, content) VALUES ({pipeline}, {name}, {content}){replace};"
                 ),
-                None => format!("DELETE FROM {entries} WHERE pipeline = {pipeline} AND name = {name};"),
+                None => {
+                    format!("DELETE FROM {entries} WHERE pipeline = {pipeline} AND name = {name};")
+                }
             };
             if sql.len() > TEXT_BYTES {
                 connection.execute(&std::mem::take(&mut sql))?;
@@ -182,20 +201,24 @@ impl StateStore for Store {
                 let _ = lock(&shared).run(|_, connection| connection.execute("SELECT 1"));
             }
         };
-        std::thread::Builder::new().name("state-lock".to_owned()).spawn(beat).map_err(Fault::definite)?;
+        std::thread::Builder::new()
+            .name("state-lock".to_owned())
+            .spawn(beat)
+            .map_err(Fault::definite)?;
         self.heartbeat = Some(alive);
         Ok(true)
     }
 
     fn scan(&mut self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
-        let rows = lock(&self.link).run(|Link { dialect, entries, pipeline, .. }, connection| {
-            connection.query(&format!(
-                "SELECT name, content FROM {entries} \
+        let rows =
+            lock(&self.link).run(|Link { dialect, entries, pipeline, .. }, connection| {
+                connection.query(&format!(
+                    "SELECT name, content FROM {entries} \
                  WHERE pipeline = {pipeline} AND substr(name, 1, {}) = {} ORDER BY name",
-                prefix.chars().count(),
-                dialect.text_literal(prefix),
-            ))
-        })?;
+                    prefix.chars().count(),
+                    dialect.text_literal(prefix),
+                ))
+            })?;
         let entry = |row: Vec<Option<String>>| {
             let mut cells = row.into_iter().flatten();
             cells.next().zip(cells.next())

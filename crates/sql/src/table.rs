@@ -12,7 +12,9 @@ pub enum Holds {
     Bool,
     Integer,
     /// Exact numbers, rounded to `scale` if there is one.
-    Decimal { scale: Option<u16> },
+    Decimal {
+        scale: Option<u16>,
+    },
     Float,
     Double,
     /// A 64-bit integer or a double, whichever fits, or else text.
@@ -25,7 +27,9 @@ pub enum Holds {
     Json,
     Date,
     /// A time, an interval or a timestamp, rounded to `digits`.
-    Time { digits: u8 },
+    Time {
+        digits: u8,
+    },
     /// Whatever the server makes of the text.
     Other,
 }
@@ -61,9 +65,9 @@ impl MadeFor {
             DataType::Enum { labels } => {
                 DataType::Varchar { length: labels.iter().map(length).max().unwrap_or(1) }
             }
-            DataType::Set { labels } => {
-                DataType::Varchar { length: labels.iter().map(|label| length(label) + 1).sum::<u32>() - 1 }
-            }
+            DataType::Set { labels } => DataType::Varchar {
+                length: labels.iter().map(|label| length(label) + 1).sum::<u32>() - 1,
+            },
             // Unlike jsonb, it keeps spacing, key order and repeated keys.
             DataType::Json if flavor == Flavor::Postgres && column.declared == "json" => {
                 DataType::Other("json".to_owned())
@@ -191,7 +195,7 @@ pub struct NewColumn {
 }
 
 impl NewColumn {
-    pub(crate) fn new(name: &str, data_type: DataType) -> Self {
+    pub fn new(name: &str, data_type: DataType) -> Self {
         Self { name: name.to_owned(), made_for: MadeFor::new(data_type, None) }
     }
 }

@@ -43,8 +43,11 @@ impl Merger {
             self.registry.remove(shard, &shard.table);
         }
         let schema = after.unwrap_or_else(|| Arc::clone(&shard.schema));
+        // All the rows of a table that is not shared are this shard's to remove.
+        let empties = matches!(own.kind, DdlKind::TruncateTable | DdlKind::DropTable);
+        let merge = shard.merge.clone().filter(|_| is_shared || !empties);
         Ok(change.map(|change| ChangeDelivery {
-            stream: Arc::new(Stream { schema, ..shard.clone() }),
+            stream: Arc::new(Stream { schema, merge, ..shard.clone() }),
             change: Arc::new(Placed::new(change, delivery.change.place.clone())),
             placement: delivery.placement,
             verbatim: false,

@@ -1,6 +1,7 @@
 //! Keeping the target's tables in step with their streams.
 
 mod change;
+mod columns;
 mod policy;
 mod reshape;
 mod shape;
@@ -71,7 +72,11 @@ impl Tables {
         work.map_streams(|stream, of_records| self.known_plan(stream, of_records).ok_or(())).ok()
     }
 
-    fn known_plan(&mut self, stream: &Arc<Stream>, of_records: bool) -> Option<Result<Arc<Plan>, Fault>> {
+    fn known_plan(
+        &mut self,
+        stream: &Arc<Stream>,
+        of_records: bool,
+    ) -> Option<Result<Arc<Plan>, Fault>> {
         let Self { dialect, settings, by_target, plans, .. } = self;
         let plan = plans.try_get(stream, || {
             let known = by_target.get(&stream.target).ok_or(())?;
@@ -96,7 +101,8 @@ impl Tables {
                 match self.prepare(session, stream) {
                     Ok((id, table)) => {
                         let (dialect, settings) = (self.dialect, &self.settings);
-                        Ok(Plan::new(stream, (id, &table), of_records, dialect, settings).map(Arc::new))
+                        Ok(Plan::new(stream, (id, &table), of_records, dialect, settings)
+                            .map(Arc::new))
                     }
                     Err(Failure::Refused(fault)) => Ok(Err(fault)),
                     Err(failure) => Err(Fault::from(failure).table(&stream.table)),
@@ -108,8 +114,13 @@ impl Tables {
     }
 
     /// Makes the target's table exist and hold the stream's rows, as far as the policy allows.
-    fn prepare(&mut self, session: &mut Session, stream: &Stream) -> Result<(usize, Arc<Table>), Failure> {
-        let name = target_name(&stream.target, self.dialect, &self.settings).map_err(Failure::Refused)?;
+    fn prepare(
+        &mut self,
+        session: &mut Session,
+        stream: &Stream,
+    ) -> Result<(usize, Arc<Table>), Failure> {
+        let name =
+            target_name(&stream.target, self.dialect, &self.settings).map_err(Failure::Refused)?;
         let mut declined = Vec::new();
         let table = session.retrying(|connection, _| {
             let Some(table) = find_table(connection, &name, &self.settings)? else {
@@ -127,14 +138,22 @@ impl Tables {
                 describe(connection, &table.name)
             })
         })?;
-        if !needs(stream, &table, self.dialect, &self.settings)?.iter().all(|a| declined.contains(a)) {
+        if !needs(stream, &table, self.dialect, &self.settings)?
+            .iter()
+            .all(|a| declined.contains(a))
+        {
             // Another copy created it first, for a narrower stream.
             return self.prepare(session, stream);
         }
         Ok(self.remember(&stream.target, table, declined))
     }
 
-    fn create(&self, connection: &mut dyn Connection, name: &TableName, stream: &Stream) -> Result<Table, Failure> {
+    fn create(
+        &self,
+        connection: &mut dyn Connection,
+        name: &TableName,
+        stream: &Stream,
+    ) -> Result<Table, Failure> {
         if !Policy(&self.settings).permits(SchemaChangeKind::CreateTable)? {
             let fault = Fault::definite("the table does not exist, and this sink creates none");
             return Err(Failure::Refused(fault.remedy("create the table, or change `evolution`")));
@@ -182,7 +201,9 @@ impl Tables {
     /// Two targets that name one table would overwrite each other's rows unnoticed.
     fn check_sole_target(&self, stream: &Stream, table: &Table) -> Result<(), Fault> {
         match self.by_name.get(&table.name) {
-            Some((_, first)) if *first != stream.target && self.settings.fallback_table.is_none() => {
+            Some((_, first))
+                if *first != stream.target && self.settings.fallback_table.is_none() =>
+            {
                 Err(Fault::definite(format!(
                     "the targets `{first}` and `{}` are the same table in {}",
                     stream.target,
@@ -194,7 +215,12 @@ impl Tables {
         }
     }
 
-    fn remember(&mut self, target: &Arc<str>, table: Table, declined: Vec<Alteration>) -> (usize, Arc<Table>) {
+    fn remember(
+        &mut self,
+        target: &Arc<str>,
+        table: Table,
+        declined: Vec<Alteration>,
+    ) -> (usize, Arc<Table>) {
         let next = (self.by_name.len(), Arc::clone(target));
         let (id, _) = *self.by_name.entry(table.name.clone()).or_insert(next);
         let table = match self.by_target.get(target) {
@@ -205,7 +231,8 @@ impl Tables {
             }
             None => Arc::new(table),
         };
-        self.by_target.insert(Arc::clone(target), Known { id, table: Arc::clone(&table), declined });
+        self.by_target
+            .insert(Arc::clone(target), Known { id, table: Arc::clone(&table), declined });
         (id, table)
     }
 }

@@ -58,6 +58,8 @@ pub(super) fn spelled(kind: SchemaChangeKind) -> String {
 
 fn forbidden(kind: SchemaChangeKind) -> Fault {
     let kind = spelled(kind);
-    Fault::definite(format!("the target needs `{kind}`, and `evolution: exception` allows no change"))
-        .remedy(format!("choose another `evolution`, or list `{kind}` in `exclude-changes`"))
+    Fault::definite(format!(
+        "the target needs `{kind}`, and `evolution: exception` allows no change"
+    ))
+    .remedy(format!("choose another `evolution`, or list `{kind}` in `exclude-changes`"))
 }

@@ -46,7 +46,8 @@ impl<'a> Reshape<'a> {
         for column in &change.columns {
             match column {
                 ColumnChange::Dropped { name } if existed(name) => {
-                    let others_have_it = merged && (schema.find(name).is_some() || origin(stream).is_none());
+                    let others_have_it =
+                        merged && (schema.find(name).is_some() || origin(stream).is_none());
                     match policy.permits(SchemaChangeKind::DropColumn)? {
                         true if !others_have_it => reshape.drops.push(name),
                         true => emptied.push(name.as_str()),
@@ -54,7 +55,9 @@ impl<'a> Reshape<'a> {
                     }
                 }
                 ColumnChange::Renamed { from, to } if existed(from) => {
-                    let keeps_old = merged || (policy.evolution() == Evolution::Lenient && !is_key(to));
+                    let is_used = merged && schema.find(from).is_some();
+                    let keeps_old = is_used
+                        || ((merged || policy.evolution() == Evolution::Lenient) && !is_key(to));
                     match policy.permits(SchemaChangeKind::RenameColumn)? {
                         true if !keeps_old => reshape.renames.push((from, to)),
                         true => moves.push((from.as_str(), to.as_str())),
@@ -102,7 +105,9 @@ impl<'a> Reshape<'a> {
     pub fn order_assignments(&mut self) -> bool {
         let mut waiting = std::mem::take(&mut self.assignments);
         let is_read = |waiting: &[(&str, Assigned<'_>)], name| {
-            waiting.iter().any(|(_, v)| matches!(v, Assigned::Column(from) if same_but_case(from, name)))
+            waiting
+                .iter()
+                .any(|(_, v)| matches!(v, Assigned::Column(from) if same_but_case(from, name)))
         };
         while let Some(free) = waiting.iter().position(|(name, _)| !is_read(&waiting, name)) {
             self.assignments.push(waiting.remove(free));
@@ -141,6 +146,9 @@ mod tests {
         let change = SchemaChange { columns, ..SchemaChange::default() };
         let mut reshape = reshape(&change, &["a", "b", "kept"]);
         assert!(reshape.renames.is_empty() && reshape.order_assignments());
-        assert_eq!(reshape.assignments, [("kept", Assigned::Column("b")), ("b", Assigned::Column("a"))]);
+        assert_eq!(
+            reshape.assignments,
+            [("kept", Assigned::Column("b")), ("b", Assigned::Column("a"))]
+        );
     }
 }

@@ -49,7 +49,9 @@ fn new_column(stream: &Stream, position: usize, dialect: &dyn Dialect) -> Result
     let column = &schema.columns[position];
     check_name("column", &column.name, dialect)?;
     let twin = schema.columns.iter().enumerate().find(|(at, other)| {
-        *at != position && !dialect.columns_differ_by_case() && same_but_case(&other.name, &column.name)
+        *at != position
+            && !dialect.columns_differ_by_case()
+            && same_but_case(&other.name, &column.name)
     });
     if let Some((_, twin)) = twin {
         return Err(Fault::definite(format!(
@@ -63,12 +65,20 @@ fn new_column(stream: &Stream, position: usize, dialect: &dyn Dialect) -> Result
     Ok(NewColumn { name: column.name.clone(), made_for: MadeFor::column(column, schema.flavor) })
 }
 
-pub(crate) fn new_table(name: TableName, stream: &Stream, dialect: &dyn Dialect) -> Result<NewTable, Fault> {
+pub(crate) fn new_table(
+    name: TableName,
+    stream: &Stream,
+    dialect: &dyn Dialect,
+) -> Result<NewTable, Fault> {
     if stream.schema.columns.is_empty() {
         return Err(Fault::definite("there are no columns to make a table of"));
     }
     let columns = (0..stream.schema.columns.len()).map(|at| new_column(stream, at, dialect));
-    Ok(NewTable { name, columns: columns.collect::<Result<_, _>>()?, key: stream_key(stream).to_vec() })
+    Ok(NewTable {
+        name,
+        columns: columns.collect::<Result<_, _>>()?,
+        key: stream_key(stream).to_vec(),
+    })
 }
 
 /// The statement that would create the stream's target, or why none can. Opens no connection.
@@ -92,7 +102,8 @@ pub(crate) fn needs(
     let mut needed = Vec::new();
     for (position, target) in match_columns(schema, table).into_iter().enumerate() {
         let column = &schema.columns[position];
-        let about = |fault: Fault| fault.about(format!("column `{}` of {}", column.name, table.name));
+        let about =
+            |fault: Fault| fault.about(format!("column `{}` of {}", column.name, table.name));
         let permits = |kind| Policy(settings).permits(kind).map_err(about);
         let Some(target) = target else {
             // The rows that are there would have no value for it; the plan says so.

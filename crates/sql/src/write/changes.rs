@@ -78,8 +78,10 @@ impl Changes {
     #[inline]
     fn convert(&mut self, plan: &Plan, row: &Delivered<'_>) -> Result<Change, Fault> {
         if plan.by_record_key && plan.key.is_empty() && row.operation.has_before() {
-            return Err(Fault::definite("an update or delete needs a key, and the record has none")
-                .remedy("give the record a JSON object as its key"));
+            return Err(Fault::definite(
+                "an update or delete needs a key, and the record has none",
+            )
+            .remedy("give the record a JSON object as its key"));
         }
         let before = row.before.filter(|_| !plan.by_record_key || row.after.is_none());
         let mut old = before.map(|before| self.convert_old(plan, row, before)).transpose()?;
@@ -101,6 +103,13 @@ impl Changes {
             None if keyed_update => Write::Upsert,
             None => Write::Insert,
         };
+        // Some servers would make up a key instead.
+        let required =
+            |at: &&usize| image.cell(**at) == Cell::Null && !plan.table.columns[**at].nullable;
+        if let Some(column) = plan.key.iter().find(required) {
+            let name = &plan.table.columns[*column].name;
+            return Err(Fault::definite(format!("the key column `{name}` is NULL")));
+        }
         if writable(&plan.table, image).next().is_none() {
             return Err(Fault::definite("the row has no value for any column of the table"));
         }
@@ -164,7 +173,13 @@ fn write_alone(
     };
     if key.is_empty() {
         let columns = writable(table, new).collect();
-        return script.upsert(&crate::RowGroup { table, columns, key, fresh: true, rows: vec![new] });
+        return script.upsert(&crate::RowGroup {
+            table,
+            columns,
+            key,
+            fresh: true,
+            rows: vec![new],
+        });
     }
     script.update(table, key, new, new);
     match write {

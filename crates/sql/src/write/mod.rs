@@ -7,5 +7,5 @@ mod work;
 
 pub(crate) use changes::Changes;
 pub use script::RowGroup;
-pub(crate) use script::{Script, Step};
+pub(crate) use script::Script;
 pub(crate) use work::{Plans, Records, Work};

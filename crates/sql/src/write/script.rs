@@ -16,9 +16,15 @@ const KEYS_AT_ONCE: usize = 100;
 pub(crate) enum Step {
     /// Statements, each ending in a semicolon.
     Sql(Vec<u8>),
+    /// One statement that may go through a whole table.
+    Slow(String),
     Load(Load),
     /// A query that counts the rows that were patched, and what it must give at least.
-    Expect { count: Vec<u8>, rows: usize, missing: Fault },
+    Expect {
+        count: Vec<u8>,
+        rows: usize,
+        missing: Fault,
+    },
 }
 
 impl Step {
@@ -29,6 +35,7 @@ impl Step {
         };
         match self {
             Self::Sql(sql) => connection.execute(text(sql)?),
+            Self::Slow(sql) => connection.execute_slow(sql),
             Self::Load(load) => connection.load(load),
             Self::Expect { count, rows, missing } => {
                 let found = connection.query(text(count)?)?.into_iter().flatten().flatten().next();
@@ -79,7 +86,9 @@ pub(super) fn writable<'a>(
     image: Image<'a>,
 ) -> impl Iterator<Item = usize> + use<'a> {
     let cells = table.columns.iter().zip(image.cells()).enumerate();
-    cells.filter(|(_, (column, cell))| !column.generated && *cell != Cell::Unknown).map(|(at, _)| at)
+    cells
+        .filter(|(_, (column, cell))| !column.generated && *cell != Cell::Unknown)
+        .map(|(at, _)| at)
 }
 
 pub(crate) struct Script {
@@ -93,12 +102,13 @@ impl Script {
         Self { dialect, steps: Vec::new(), replaced: Replaced::default() }
     }
 
-    pub fn statement(&mut self, sql: &str) {
-        self.write(|text| text.push(sql));
+    pub fn statement(&mut self, sql: String) {
+        self.steps.push(Step::Slow(sql));
     }
 
     fn write(&mut self, statement: impl FnOnce(&mut Text)) {
-        let sql = match self.steps.pop_if(|s| matches!(s, Step::Sql(sql) if sql.len() < TEXT_BYTES)) {
+        let sql = match self.steps.pop_if(|s| matches!(s, Step::Sql(sql) if sql.len() < TEXT_BYTES))
+        {
             Some(Step::Sql(sql)) => sql,
             _ => Vec::new(),
         };
@@ -113,7 +123,8 @@ impl Script {
             return self.steps.push(Step::Load(load));
         }
         let (table, option) = (group.table, self.dialect.insert_option());
-        let head = format!("INSERT INTO {} ({}){option} VALUES ", table.quoted, group.column_list());
+        let head =
+            format!("INSERT INTO {} ({}){option} VALUES ", table.quoted, group.column_list());
         let tail = group.conflict_clause(self.dialect);
         let mut rows = group.rows.iter().peekable();
         while rows.peek().is_some() {
@@ -149,12 +160,13 @@ impl Script {
             condition.push(" AND ");
             condition.exactly(table, row, column);
         }
-        self.statement(&self.dialect.delete_one(table, &String::from_utf8_lossy(&condition.sql)));
+        self.statement(self.dialect.delete_one(table, &String::from_utf8_lossy(&condition.sql)));
     }
 
     /// Sets the known cells of `row` in the row that has the key of `at`.
     pub(super) fn update(&mut self, table: &Table, key: &[usize], at: Image<'_>, row: Image<'_>) {
-        let changes = |column: &usize| !key.contains(column) || at.cell(*column) != row.cell(*column);
+        let changes =
+            |column: &usize| !key.contains(column) || at.cell(*column) != row.cell(*column);
         let mut columns = writable(table, row).filter(changes).peekable();
         if columns.peek().is_none() {
             return;
@@ -180,7 +192,12 @@ impl Script {
         let group = RowGroup { table, columns, key, fresh: false, rows: Vec::new() };
         let option = self.dialect.insert_option();
         self.write(|text| {
-            let _ = write!(text.sql, "INSERT INTO {} ({}){option} SELECT ", table.quoted, group.column_list());
+            let _ = write!(
+                text.sql,
+                "INSERT INTO {} ({}){option} SELECT ",
+                table.quoted,
+                group.column_list()
+            );
             text.values(table, row, group.columns.iter().copied());
             text.push(" FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT 1 FROM ");
             text.having_keys(table, key, &[row]);

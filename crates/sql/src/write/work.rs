@@ -87,7 +87,12 @@ impl Work {
                 (first.operation, next.operation) == (Operation::Delete, Operation::Insert)
                     && (first.row, first.stream) == (next.row, next.stream)
             });
-            self.events.push(Event { content, item, delivery: Some(item), split: second.is_some() });
+            self.events.push(Event {
+                content,
+                item,
+                delivery: Some(item),
+                split: second.is_some(),
+            });
         }
     }
 
