@@ -84,6 +84,10 @@ static SECRET_KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r#"(?i)(?:(?:{words})[\w.-]*|{keys})["']?(?:\s*[:=]|\s|$)"#)).ok()
 });
 
+/// What stands where a port should, in a URL whose `@host` was left out.
+static LONE_PASSWORD: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#"(://[^\s:/\[]+:)\d*[^\d\s/?,;'"}]\S*"#).ok());
+
 /// Hides a URL's password, and all that follows a key that may introduce a secret.
 fn redact(line: &str) -> String {
     let mut line = line.to_owned();
@@ -93,6 +97,9 @@ fn redact(line: &str) -> String {
         && let Some(colon) = line[start..end].find(':')
     {
         line.replace_range(start + colon + 1..end, "***");
+    }
+    if let Some(lone) = LONE_PASSWORD.as_ref().filter(|_| !line.contains('@')) {
+        line = lone.replace_all(&line, "$1***").into_owned();
     }
     match SECRET_KEY.as_ref().map(|key| key.find(&line)) {
         Some(Some(key)) if key.end() < line.len() => {
@@ -222,6 +229,7 @@ mod tests {
             "url: mysql://cdc:hunter2@db",
             "url: mysql://cdc:a@hunter2/x@db",
             "url: mysql:/cdc:hunter2@db",
+"url: mysql://cdc:hunter2/shop",
             "url: kafka://k?sasl-password=hunter2&x=1",
             "password: a, hunter2",
             "password hunter2",

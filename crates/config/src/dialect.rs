@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::diagnostic::{Diagnostic, Result, Text};
+use crate::diagnostic::{Diagnostic, Result, Span, Text};
 use crate::tree::{Node, parse_json, parse_toml, parse_yaml};
 
 /// A kind of config.
@@ -38,6 +38,25 @@ impl FromStr for Dialect {
 
 /// The documents of a file in whichever syntax it has.
 pub(crate) fn documents(text: &Arc<Text>) -> Result<Vec<Node>> {
+    parse(text).map_err(|error| explain_paste(text, error))
+}
+
+/// Names what copying from a web page leaves behind, which a parser's own message does not.
+fn explain_paste(text: &Text, error: Diagnostic) -> Diagnostic {
+    let Some(line) = error.span.as_ref().map(Span::line) else { return error };
+    let mut nearby = text.content.lines().take(line).skip(line.saturating_sub(2));
+    if first_line(text).starts_with("```") {
+        error.fix("remove the Markdown fence lines, which start with three backticks")
+    } else if nearby.clone().any(|line| line.contains(['\u{a0}', '\u{3000}'])) {
+        error.fix("this line or the one before has a no-break or wide space; type a plain one")
+    } else if nearby.any(|line| line.contains(['“', '”', '‘', '’', '：', '，'])) {
+        error.fix("this line or the one before has curly quotes or wide punctuation; type plain ones")
+    } else {
+        error
+    }
+}
+
+fn parse(text: &Arc<Text>) -> Result<Vec<Node>> {
     let first = first_line(text);
     if first.starts_with(['{', '/']) {
         // YAML's flow style starts as JSON does.

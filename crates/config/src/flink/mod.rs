@@ -114,9 +114,18 @@ fn route(rule: &Node, base: &Route) -> Result<Route> {
     Ok(Route {
         origin: rule.span.origin(),
         tables: Some(tables.blame(Pattern::new(PatternText::FlinkList(tables.string()?)))?),
-        name: Some(NameTemplate::flink(name.text()?, symbol.as_deref())),
+        name: Some(sink_table(name.text()?, symbol.as_deref())),
         ..base.clone()
     })
+}
+
+/// A plain name needs none of Flink's syntax, and so converts to plain text.
+fn sink_table(text: &str, symbol: Option<&str>) -> NameTemplate {
+    let is_word = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+    match symbol.is_none() && text.splitn(3, '.').all(is_word) {
+        true => NameTemplate::literal(text),
+        false => NameTemplate::flink(text, symbol),
+    }
 }
 
 fn transform(rule: &Node, zone: Option<&Node>, notes: &mut Notes) -> Result<Step> {

@@ -52,6 +52,9 @@ fn faults_name_their_line_and_a_fix() {
         ("routes:\n  - steps: [{drop: a, if: 'true'}]", "only to steps on records"),
         ("routes:\n  - steps: [{mask: {columns: a, value: b, secret: c}}]", "not both"),
         ("routes:\n\t- target: a", "p:2: invalid YAML"),
+        ("```yaml\nroutes: []\n```", "Markdown fence"),
+        ("version: 1\nname:\u{a0}a\nroutes: []", "no-break"),
+        ("{\"routes\": “a”, \"x\" 1", "curly quotes"),
         ("default: {tables: a.b}", "remove `tables`"),
         (
             "sinks:\n  a:\n    url: file:x\n    partitions: 3",
@@ -164,7 +167,7 @@ fn relative_paths_start_at_the_file_but_not_on_the_command_line() {
     write("url", "postgres://u@d/x?sslmode=disable\n");
     write(
         "shop.yaml",
-        "sources: {s: 'file:in'}\nsinks: {a: {url: 'mysql://d', password: '${file:pw}', tls: {ca: ca.pem}}, b: 'sqlite:/x.db', c: '${file:url}'}\n\
+        "sources: {s: 'file:in'}\nsinks: {a: {url: 'mysql://d', password: '${file:pw}', tls: {ca: ca.pem}}, b: 'sqlite:/x.db', c: {url: '${file:url}', tls: require}}\n\
          routes: [{tables: '@tables.txt', sink: a}]",
     );
     let path = folder.path().join("shop.yaml");

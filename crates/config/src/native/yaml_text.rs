@@ -23,7 +23,9 @@ fn block(value: &Json, indent: usize, out: &mut String) {
             *out += &" ".repeat(indent);
         }
         *out += &key.map_or("-".to_owned(), |key| format!("{}:", scalar(key, false)));
-        match one_line(value, indent) {
+        // Sources, sinks and the items of lists read best a key a line.
+        let is_heading = value.as_object().is_some_and(|map| !map.is_empty()) && (key.is_none() || indent == 0 || value.get("url").is_some());
+        match one_line(value).filter(|_| !is_heading) {
             Some(text) => *out += &format!(" {text}\n"),
             None => {
                 *out += &key.map_or(" ".to_owned(), |_| format!("\n{}", " ".repeat(indent + 2)));
@@ -33,14 +35,12 @@ fn block(value: &Json, indent: usize, out: &mut String) {
     }
 }
 
-fn one_line(value: &Json, indent: usize) -> Option<String> {
-    let flat = |item: &Json| !item.is_object();
+fn one_line(value: &Json) -> Option<String> {
+    let flat = |item: &Json| !item.is_object() && !item.get(0).is_some_and(Json::is_object);
     let fits = |text: &String| text.len() <= INLINE_WIDTH;
     match value {
         Json::String(text) => Some(scalar(text, false)),
         Json::Array(items) => items.iter().all(flat).then(|| flow(value)).filter(fits),
-        // Sources, sinks and routes read best a key a line.
-        Json::Object(map) if indent < 4 && !map.is_empty() => None,
         Json::Object(map) => map.values().all(flat).then(|| flow(value)).filter(fits),
         other => Some(other.to_string()),
     }

@@ -47,7 +47,10 @@ impl<'a> Fields<'a> {
                 .find(|(written, _)| crate::diagnostic::nearest(name(written), &[key]).is_some());
             match slip {
                 Some((written, _)) => unknown_key(written, &[key]),
-                None => self.node.error(format!("`{key}` is missing")).fix(format!("add `{key}`")),
+                None => match self.node.get(key) {
+                    Some(empty) => empty.error(format!("`{key}` has no value")).fix("give it one"),
+                    None => self.node.error(format!("`{key}` is missing")).fix(format!("add `{key}`")),
+                },
             }
         })
     }
