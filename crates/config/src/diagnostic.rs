@@ -229,7 +229,7 @@ mod tests {
             "url: mysql://cdc:hunter2@db",
             "url: mysql://cdc:a@hunter2/x@db",
             "url: mysql:/cdc:hunter2@db",
-"url: mysql://cdc:hunter2/shop",
+            "url: mysql://cdc:hunter2/shop",
             "url: kafka://k?sasl-password=hunter2&x=1",
             "password: a, hunter2",
             "password hunter2",

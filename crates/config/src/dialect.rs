@@ -50,7 +50,9 @@ fn explain_paste(text: &Text, error: Diagnostic) -> Diagnostic {
     } else if nearby.clone().any(|line| line.contains(['\u{a0}', '\u{3000}'])) {
         error.fix("this line or the one before has a no-break or wide space; type a plain one")
     } else if nearby.any(|line| line.contains(['“', '”', '‘', '’', '：', '，'])) {
-        error.fix("this line or the one before has curly quotes or wide punctuation; type plain ones")
+        error.fix(
+            "this line or the one before has curly quotes or wide punctuation; type plain ones",
+        )
     } else {
         error
     }

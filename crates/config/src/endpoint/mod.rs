@@ -34,7 +34,10 @@ pub(crate) fn read<S: Settings>(mut entries: Vec<Entry>, span: &Span, folder: &P
             let from_variable = is_one_reference(written.text()?.trim());
             entries[at].1 = Node::scalar(url.written(), &entries[at].1.span);
             // Whoever sets the variable may not be able to edit the file, so its parameters win.
-            entries.retain(|(key, _)| !from_variable || parameters.iter().all(|(given, _)| given.as_text() != key.as_text()));
+            entries.retain(|(key, _)| {
+                !from_variable
+                    || parameters.iter().all(|(given, _)| given.as_text() != key.as_text())
+            });
             entries.extend(parameters);
             url.scheme()
         }

@@ -78,7 +78,8 @@ impl<'a> Changes<'a> {
     pub fn apply_to_tables(self, settings: &mut SinkSettings) {
         settings.evolution =
             Some(self.behavior.map_or(Evolution::Lenient, |(_, behavior)| behavior));
-        settings.exclude_changes = Some(self.excluded).filter(|kinds| !kinds.is_empty());
+        // Even an empty list counts: without one, `lenient` leaves out TRUNCATE and DROP.
+        settings.exclude_changes = Some(self.excluded);
     }
 
     /// A message always has its row's current columns, and none tells of a TRUNCATE or DROP.

@@ -121,7 +121,8 @@ fn route(rule: &Node, base: &Route) -> Result<Route> {
 
 /// A plain name needs none of Flink's syntax, and so converts to plain text.
 fn sink_table(text: &str, symbol: Option<&str>) -> NameTemplate {
-    let is_word = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_word =
+        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
     match symbol.is_none() && text.splitn(3, '.').all(is_word) {
         true => NameTemplate::literal(text),
         false => NameTemplate::flink(text, symbol),

@@ -173,7 +173,7 @@ fn another_sink_can_be_pointed_at_sql() {
             "lenient",
             "evolution: lenient, exclude-changes: [drop-column]",
         ),
-        ("exclude.schema.changes: drop", "lenient", "evolution: lenient"),
+        ("exclude.schema.changes: drop", "lenient", "evolution: lenient, exclude-changes: []"),
         (
             "include.schema.changes: [column], exclude.schema.changes: [drop]",
             "try_evolve",

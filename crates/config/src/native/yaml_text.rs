@@ -24,7 +24,8 @@ fn block(value: &Json, indent: usize, out: &mut String) {
         }
         *out += &key.map_or("-".to_owned(), |key| format!("{}:", scalar(key, false)));
         // Sources, sinks and the items of lists read best a key a line.
-        let is_heading = value.as_object().is_some_and(|map| !map.is_empty()) && (key.is_none() || indent == 0 || value.get("url").is_some());
+        let is_heading = value.as_object().is_some_and(|map| !map.is_empty())
+            && (key.is_none() || indent == 0 || value.get("url").is_some());
         match one_line(value).filter(|_| !is_heading) {
             Some(text) => *out += &format!(" {text}\n"),
             None => {

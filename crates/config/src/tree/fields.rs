@@ -49,7 +49,9 @@ impl<'a> Fields<'a> {
                 Some((written, _)) => unknown_key(written, &[key]),
                 None => match self.node.get(key) {
                     Some(empty) => empty.error(format!("`{key}` has no value")).fix("give it one"),
-                    None => self.node.error(format!("`{key}` is missing")).fix(format!("add `{key}`")),
+                    None => {
+                        self.node.error(format!("`{key}` is missing")).fix(format!("add `{key}`"))
+                    }
                 },
             }
         })
