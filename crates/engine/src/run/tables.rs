@@ -25,6 +25,8 @@ pub struct Tables<'a> {
     pub copies: Copies,
     /// A table whose rows the schema change being routed altered without logging them.
     rewritten: Option<Arc<TableSchema>>,
+    /// A table that it renames. A merged table takes that for a new shard, and lacks its rows.
+    renamed: Option<Arc<TableSchema>>,
     changes: Vec<StateChange>,
 }
 
@@ -37,6 +39,7 @@ impl<'a> Tables<'a> {
             routes: RouteRecord::load(store.as_mut(), &shared.setup, name)?,
             copies: Copies::load(store.as_mut(), name)?,
             rewritten: None,
+            renamed: None,
             changes: Vec::new(),
         })
     }
@@ -147,14 +150,16 @@ impl<'a> Tables<'a> {
         };
         let rewrites = change.rewrites_rows || change.columns.iter().any(unknown_fill);
         self.rewritten = change.after.clone().filter(|_| rewrites);
+        self.renamed = change.after.clone().filter(|_| change.renamed_from.is_some());
     }
 
     /// Looks over a routed batch for copies that a target must not get, and for ones it needs.
     pub fn review(&mut self, contents: &mut [Vec<Content>]) -> Result<(), Fault> {
-        let mut reaches_a_table = false;
+        let (mut reaches_a_table, mut joins_a_merge) = (false, false);
         for (sink, contents) in self.shared.setup.sinks.iter().zip(contents) {
             self.copies.filter(&sink.name, contents);
             reaches_a_table |= sink.keeps_tables && !contents.is_empty();
+            joins_a_merge |= sink.keeps_tables && contents.iter().any(is_new_shard);
             for content in contents.iter().filter(|_| !sink.keeps_tables) {
                 if let Content::Copy(copy) = content
                     && copy.again
@@ -164,7 +169,8 @@ impl<'a> Tables<'a> {
                 }
             }
         }
-        if let Some(schema) = self.rewritten.take().filter(|_| reaches_a_table) {
+        let moved = self.renamed.take().filter(|_| joins_a_merge);
+        if let Some(schema) = self.rewritten.take().filter(|_| reaches_a_table).or(moved) {
             let (name, spared) = (&schema.name, self.message_targets(&schema.name));
             match self.backfill(&schema, spared) {
                 true => tracing::info!(
@@ -177,6 +183,11 @@ impl<'a> Tables<'a> {
         }
         Ok(())
     }
+}
+
+fn is_new_shard(content: &Content) -> bool {
+    matches!(content, Content::SchemaChange(delivery)
+        if delivery.stream.merge.is_some() && delivery.change.event.kind == DdlKind::CreateTable)
 }
 
 fn has_origin(stream: &Stream) -> bool {

@@ -50,27 +50,30 @@ impl Alteration<'_> {
     /// Fails if the statement does not fit the table, which then is not what the server had.
     pub fn apply(&self) -> Result<Altered, String> {
         let mut new = Definition { columns: Vec::new(), ..self.old.clone() };
-        let mut converted = None;
+        let (mut default, mut converted) = (None, None);
         let named = |name: &Option<String>| name.clone().unwrap_or(self.schema_charset.to_owned());
         for clause in self.clauses {
             match clause {
-                Clause::DefaultCharset(name) => new.charset = named(name),
-                Clause::ConvertCharset(name) => {
-                    new.charset = named(name);
-                    converted = Some(named(name));
-                }
+                Clause::DefaultCharset(name) => default = Some(named(name)),
+                Clause::ConvertCharset(name) => converted = Some(named(name)),
                 Clause::Versioning(versioned) => new.versioned = *versioned,
                 _ => {}
             }
         }
+        new.charset = default.or(converted.clone()).unwrap_or(new.charset);
         let define = |spec: &ColumnSpec| define(spec, converted.as_deref(), &new.charset);
         let mut slots = self.kept_columns(define, converted.as_deref())?;
-        let specs = self.place_columns(&mut slots, define)?;
-        new.indexes = alter_indexes(&self.old.indexes, self.clauses, &specs, &slots);
+        self.place_columns(&mut slots, define)?;
+        new.indexes = alter_indexes(&self.old.indexes, self.clauses, &slots);
         let primary = new.indexes.iter().filter(|index| index.kind == IndexKind::Primary);
-        for part in primary.flat_map(|index| &index.parts) {
-            let slot = slots.iter_mut().find(|slot| same_name(&slot.column.name, &part.0));
-            let slot = slot.ok_or_else(|| no_column(&part.0))?;
+        let key = primary.flat_map(|index| &index.parts).map(|part| &part.0);
+        let periods = self.clauses.iter().flat_map(|clause| match clause {
+            Clause::Period(columns) => columns.as_slice(),
+            _ => &[],
+        });
+        for name in key.chain(periods) {
+            let slot = slots.iter_mut().find(|slot| same_name(&slot.column.name, name));
+            let slot = slot.ok_or_else(|| no_column(name))?;
             slot.column.not_null = true;
             if matches!(slot.source, Source::New(Fill::Null)) {
                 slot.source = Source::New(Fill::Unknown);
@@ -125,12 +128,12 @@ impl Alteration<'_> {
         if optional || self.old.column(name).is_some() { Ok(()) } else { Err(no_column(name)) }
     }
 
-    /// Adds and moves columns. Returns, for each clause, the definition that took effect.
+    /// Adds and moves columns.
     fn place_columns(
         &self,
         slots: &mut Vec<Slot>,
         define: impl Fn(&ColumnSpec) -> ColumnDefinition,
-    ) -> Result<Vec<Option<&ColumnSpec>>, String> {
+    ) -> Result<(), String> {
         let named = |slots: &[Slot], name: &str| {
             slots.iter().position(|slot| same_name(&slot.column.name, name))
         };
@@ -138,45 +141,40 @@ impl Alteration<'_> {
             let column = define(spec);
             Slot { source: Source::New(fill(spec, &column.sql_type)), column }
         };
-        let mut specs = Vec::new();
         for clause in self.clauses {
             let (spec, slot) = match clause {
                 Clause::AddColumn { column, if_absent } => {
                     let taken = named(slots, &column.name).is_some();
                     if *if_absent && (taken || self.old.column(&column.name).is_some()) {
-                        (None, None)
+                        continue;
                     } else if taken {
                         return Err(format!("it already has a column `{}`", column.name));
-                    } else {
-                        (Some(column), Some(fresh(column)))
                     }
+                    (column, fresh(column))
                 }
                 Clause::ChangeColumn { old, column, if_present } => {
-                    if let Some(at) = slots.iter().position(|slot| slot.was(old)) {
-                        (Some(column), column.position.as_ref().map(|_| slots.remove(at)))
-                    } else if *if_present {
-                        (None, None)
-                    } else {
+                    match slots.iter().position(|slot| slot.was(old)) {
+                        Some(at) if column.position.is_some() => (column, slots.remove(at)),
                         // MariaDB can change a column that the same statement adds.
-                        slots.remove(named(slots, old).ok_or_else(|| no_column(old))?);
-                        (Some(column), Some(fresh(column)))
+                        None if !if_present => {
+                            slots.remove(named(slots, old).ok_or_else(|| no_column(old))?);
+                            (column, fresh(column))
+                        }
+                        _ => continue,
                     }
                 }
-                _ => (None, None),
+                _ => continue,
             };
-            if let (Some(spec), Some(slot)) = (spec, slot) {
-                let at = match &spec.position {
-                    None => slots.len(),
-                    Some(Position::First) => 0,
-                    Some(Position::After(name)) => {
-                        named(slots, name).ok_or_else(|| no_column(name))? + 1
-                    }
-                };
-                slots.insert(at, slot);
-            }
-            specs.push(spec);
+            let at = match &spec.position {
+                None => slots.len(),
+                Some(Position::First) => 0,
+                Some(Position::After(name)) => {
+                    named(slots, name).ok_or_else(|| no_column(name))? + 1
+                }
+            };
+            slots.insert(at, slot);
         }
-        Ok(specs)
+        Ok(())
     }
 }
 
@@ -197,6 +195,7 @@ fn define(spec: &ColumnSpec, converted: Option<&str>, table_charset: &str) -> Co
         not_null: spec.not_null,
         generated: spec.generated,
         invisible: spec.invisible,
+        auto_increment: spec.auto_increment,
     }
 }
 

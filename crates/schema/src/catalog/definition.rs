@@ -68,6 +68,8 @@ pub(super) struct ColumnDefinition {
     pub generated: Option<Generated>,
     #[serde(rename = "h", default, skip_serializing_if = "std::ops::Not::not")]
     pub invisible: bool,
+    #[serde(rename = "a", default, skip_serializing_if = "std::ops::Not::not")]
+    pub auto_increment: bool,
 }
 
 impl Definition {

@@ -4,23 +4,22 @@
 use super::alter::{Slot, Source};
 use crate::ddl::ast::{Clause, ColumnSpec, Index, IndexKind, IndexPart, PRIMARY, same_name};
 
-/// `specs` has, for each clause, the column definition that took effect.
-pub(super) fn alter_indexes(
-    old: &[Index],
-    clauses: &[Clause],
-    specs: &[Option<&ColumnSpec>],
-    slots: &[Slot],
-) -> Vec<Index> {
+pub(super) fn alter_indexes(old: &[Index], clauses: &[Clause], slots: &[Slot]) -> Vec<Index> {
     let mut indexes: Vec<_> = old.iter().filter_map(|index| keep(index, clauses, slots)).collect();
-    for (clause, spec) in clauses.iter().zip(specs) {
-        if let Some(spec) = spec {
-            indexes.extend(inline_index(spec));
-        }
-        if let Clause::AddIndex { index, if_absent } = clause {
-            let name = if index.name.is_empty() { stem(index) } else { &index.name };
-            let dropped = !has_name(&indexes, name);
-            if !if_absent || dropped {
-                indexes.push(index.clone());
+    for clause in clauses {
+        // A column's own key is added even when MariaDB skips the column as already there.
+        let (added, if_absent) = match clause {
+            Clause::AddIndex { index, if_absent } => (vec![index.clone()], *if_absent),
+            Clause::AddColumn { column, if_absent } => (inline_indexes(column), *if_absent),
+            Clause::ChangeColumn { column, if_present, .. } => {
+                (inline_indexes(column), *if_present)
+            }
+            _ => continue,
+        };
+        for index in added {
+            let name = if index.name.is_empty() { stem(&index) } else { &index.name };
+            if !if_absent || !has_name(&indexes, name) {
+                indexes.push(index);
             }
         }
     }
@@ -75,7 +74,7 @@ fn keep(old: &Index, clauses: &[Clause], slots: &[Slot]) -> Option<Index> {
     (!index.parts.is_empty()).then_some(index)
 }
 
-fn inline_index(column: &ColumnSpec) -> Vec<Index> {
+fn inline_indexes(column: &ColumnSpec) -> Vec<Index> {
     let parts = vec![IndexPart(column.name.clone(), 0)];
     let index = |name: &str, kind| Index { name: name.to_owned(), kind, parts: parts.clone() };
     let primary = column.primary.then(|| index(PRIMARY, IndexKind::Primary));

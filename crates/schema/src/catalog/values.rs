@@ -18,7 +18,11 @@ pub(super) fn keeps_values(old: &ColumnDefinition, new: &ColumnDefinition, stric
         (Some(old), Some(new)) => new < old,
         _ => false,
     };
-    if replaces_nulls || (!strict && (shrinks || (old.charset != new.charset && !unicode))) {
+    let numbers_zeros = new.auto_increment && !old.auto_increment;
+    if replaces_nulls
+        || numbers_zeros
+        || (!strict && (shrinks || (old.charset != new.charset && !unicode)))
+    {
         return false;
     }
     let is_text = |t: &T| matches!(t, T::Char { .. } | T::Varchar { .. } | T::Text);

@@ -99,6 +99,8 @@ pub(crate) enum Clause {
     DefaultCharset(Option<String>),
     ConvertCharset(Option<String>),
     Versioning(bool),
+    /// MariaDB: these columns bound a period, and so are NOT NULL.
+    Period(Vec<String>),
     /// Moves rows between a partition and another table.
     Exchange(TableName),
     /// MariaDB: a partition becomes this table.

@@ -128,7 +128,9 @@ fn clause_kind(clause: &Clause) -> DdlKind {
         Clause::RenameIndex { .. } => DdlKind::RenameIndex,
         Clause::RenameTable(_) => DdlKind::RenameTable,
         Clause::DefaultCharset(_) | Clause::ConvertCharset(_) => DdlKind::AlterTableCharset,
-        Clause::DropConstraint(_) | Clause::Versioning(_) => DdlKind::AlterTable,
+        Clause::DropConstraint(_) | Clause::Versioning(_) | Clause::Period(_) => {
+            DdlKind::AlterTable
+        }
         Clause::Exchange(_) => DdlKind::ExchangePartition,
         Clause::SplitOff(_) => DdlKind::DropPartition,
         Clause::Absorb(_) => DdlKind::AddPartition,

@@ -14,9 +14,9 @@ const CONSTRAINTS: [&str; 4] = ["PRIMARY", "UNIQUE", "FOREIGN", "CHECK"];
 impl Parser<'_> {
     /// One entry of a table's definition, or what follows ADD.
     pub(super) fn table_element(&mut self, if_absent: bool) -> Parse<Clause> {
-        if self.eat("PERIOD FOR") || self.eat("PERIOD IF NOT EXISTS") {
-            self.skip_item();
-            return Ok(Clause::Plain(DdlKind::AlterTable));
+        if self.eat_any(&["PERIOD FOR", "PERIOD IF NOT EXISTS FOR"]) {
+            self.skip();
+            return self.group(Self::name).map(Clause::Period);
         }
         let mut symbol = String::new();
         let mut if_absent = if_absent;

@@ -21,7 +21,7 @@ pub(crate) fn fill(column: &ColumnSpec, sql_type: &SqlType) -> Fill {
         Some(Literal::Number(number)) => from_number(number, sql_type),
         Some(Literal::Text(text)) if data_type.is_number() => match data_type {
             DataType::Bit { .. } => from_bytes(text.as_bytes(), &data_type),
-            DataType::Year if text == "0" => None,
+            DataType::Year if text.len() != 4 => None,
             _ => from_number(text, sql_type),
         },
         Some(Literal::Text(text)) => from_text(text, &data_type),
@@ -38,7 +38,6 @@ fn convert(text: &str, from: &DataType, to: &DataType) -> Option<Vec<u8>> {
 /// The value of a NOT NULL column without a default.
 fn implicit(data_type: &DataType) -> Option<Vec<u8>> {
     match data_type {
-        DataType::Year => Some(b"0".to_vec()),
         _ if data_type.is_number() => convert("0", &DataType::Text, data_type),
         DataType::Date | DataType::DateTime { .. } | DataType::Timestamp { .. } => {
             from_text(ZERO_DATE, data_type)
@@ -55,7 +54,6 @@ fn from_number(number: &str, sql_type: &SqlType) -> Option<Vec<u8>> {
     let data_type = sql_type.data_type();
     let decimals = number.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     match data_type {
-        DataType::Year if number == "0" || number == "0000" => implicit(&data_type),
         _ if sql_type.sizes.get(1).is_some_and(|scale| decimals > *scale as usize) => None,
         _ if data_type.is_number() => convert(number, &DataType::Text, &data_type),
         DataType::Date | DataType::DateTime { .. } | DataType::Timestamp { .. } => {

@@ -187,6 +187,10 @@ impl SqlType {
             if let Some(pair) = pairs.chain(LARGE).find(|pair| pair.0 == self.name) {
                 self.name = pair.1.to_owned();
             }
+        } else {
+            for label in &mut self.labels {
+                label.truncate(label.trim_end_matches(' ').len());
+            }
         }
     }
 
@@ -267,12 +271,11 @@ impl Parser<'_> {
     }
 
     fn label(&mut self) -> Parse<String> {
-        let label = match self.literal() {
-            Literal::Text(text) => text,
-            Literal::Bytes(bytes) => String::from_utf8(bytes).or(self.unexpected("UTF-8"))?,
-            _ => return self.unexpected("a label"),
-        };
-        Ok(label.trim_end_matches(' ').to_owned())
+        match self.literal() {
+            Literal::Text(text) => Ok(text),
+            Literal::Bytes(bytes) => String::from_utf8(bytes).or(self.unexpected("UTF-8")),
+            _ => self.unexpected("a label"),
+        }
     }
 
     /// Reads a column's type, with what some types imply for the column.

@@ -86,7 +86,8 @@ impl Coercion {
                 let start = out.len();
                 Digits::read(text()?)?.write(usize::MAX, 0, out)?;
                 let number: i128 = str::from_utf8(out.get(start..)?).ok()?.parse().ok()?;
-                require((*min..=*max).contains(&number))?;
+                // Every type has a zero, even YEAR.
+                require(number == 0 || (*min..=*max).contains(&number))?;
             }
             Step::Decimal { .. } if value == b"NaN" => out.extend_from_slice(value),
             Step::Decimal { whole, scale } => Digits::read(text()?)?.write(*whole, *scale, out)?,
