@@ -1,43 +1,64 @@
 use rowyard_expr::ExprError;
 
+use crate::rules::Origin;
+
 /// A rule that cannot be compiled, or a table or event that cannot be routed.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-#[error("{cause}")]
-pub struct Error {
+#[error("{}", .0.cause)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+struct Details {
     cause: String,
     remedy: String,
-    names_rule: bool,
+    /// The rule at fault, and the length of the remedy before it is named.
+    rule: Option<(Origin, usize)>,
+    found_by_rules: bool,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into(), names_rule: false }
+        let (cause, remedy) = (cause.into(), remedy.into());
+        Self(Box::new(Details { cause, remedy, rule: None, found_by_rules: false }))
     }
 
     /// What is wrong.
     pub fn cause(&self) -> &str {
-        &self.cause
+        &self.0.cause
     }
 
     /// What to do about it.
     pub fn remedy(&self) -> &str {
-        &self.remedy
+        &self.0.remedy
     }
 
     /// Names the rule at fault in the remedy, unless a narrower one already is.
-    pub(crate) fn in_rule(self, origin: impl std::fmt::Display) -> Self {
-        let origin = origin.to_string();
-        if self.names_rule || origin.is_empty() {
-            return self;
+    pub(crate) fn in_rule(mut self, origin: &Origin) -> Self {
+        if self.0.rule.is_none() && !origin.file.is_empty() {
+            self.0.rule = Some((origin.clone(), self.0.remedy.len()));
+            self.0.remedy += &format!(" (rule {origin})");
         }
-        Self { remedy: format!("{} (rule {origin})", self.remedy), names_rule: true, ..self }
+        self
     }
-}
 
-const WHOLE_ROWS: &str =
-    "have the source log whole rows (binlog_row_image=FULL, or REPLICA IDENTITY FULL)";
+    pub(crate) fn rule(&self) -> Option<&Origin> {
+        self.0.rule.as_ref().map(|(origin, _)| origin)
+    }
 
-impl Error {
+    pub(crate) fn bare_remedy(&self) -> &str {
+        self.0.rule.as_ref().map_or(&self.0.remedy, |(_, length)| &self.0.remedy[..*length])
+    }
+
+    /// Marks a fault that `check` finds by its own means, and so need not repeat for each table.
+    pub(crate) fn found_by_rules(mut self) -> Self {
+        self.0.found_by_rules = true;
+        self
+    }
+
+    pub(crate) fn is_found_by_rules(&self) -> bool {
+        self.0.found_by_rules
+    }
+
     /// `role` is what the column is wanted as, such as `partition`.
     pub(crate) fn missing_column(role: &str, column: &str, table: impl std::fmt::Display) -> Self {
         Self::new(
@@ -48,10 +69,14 @@ impl Error {
 
     /// `need` is what cannot do without the value.
     pub(crate) fn unknown_cell(column: &str, need: &str) -> Self {
-        Self::new(format!("the source does not send `{column}`, which {need} needs"), WHOLE_ROWS)
+        Self::new(
+            format!("the source does not send `{column}`, which {need} needs"),
+            "have the source log whole rows (binlog_row_image=FULL, or REPLICA IDENTITY FULL)",
+        )
     }
 }
 
+#[doc(hidden)]
 impl From<ExprError> for Error {
     fn from(error: ExprError) -> Self {
         match error {

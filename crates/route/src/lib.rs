@@ -1,5 +1,6 @@
 //! Decides which topics, partitions and tables each database change goes to.
 
+mod analysis;
 mod error;
 mod key;
 mod pattern;
@@ -20,6 +21,7 @@ pub use record_step::{Envelope, FieldRef, FieldType, RecordAction, RecordError, 
 /// What the rest of rowyard uses. None of it is promised: it changes without notice.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::analysis::*;
     pub use crate::pattern::{
         ColumnPattern, MAX_PATTERN_LENGTH, MAX_REGEX_BYTES, MAX_REGEX_DEPTH, Pattern, PatternText,
         SqlPattern,

@@ -140,10 +140,13 @@ impl NameTemplate {
     /// Why no table can ever get a name from this template.
     pub(crate) fn fault(&self) -> Option<Error> {
         self.pieces.iter().find_map(|piece| match piece {
-            Piece::Broken(why) => Some(Error::new(
-                format!("`{self}` cannot be filled in: {why}"),
-                "refer only to groups that the rule's regular expression has",
-            )),
+            Piece::Broken(why) => Some(
+                Error::new(
+                    format!("`{self}` cannot be filled in: {why}"),
+                    "refer only to groups that the rule's regular expression has",
+                )
+                .found_by_rules(),
+            ),
             _ => None,
         })
     }
@@ -180,6 +183,12 @@ impl NameTemplate {
             }
         }
         Ok(pieces)
+    }
+
+    /// What each placeholder stands for, before any escaping.
+    pub(crate) fn values(&self, scope: Scope<'_>) -> Vec<String> {
+        let placeholders = self.pieces.iter().filter(|piece| !matches!(piece, Piece::Text(_)));
+        placeholders.map(|piece| scope.value(piece).into_owned()).collect()
     }
 
     /// The text for a table; a column stays as its placeholder.

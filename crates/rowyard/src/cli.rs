@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{backfill, completions, convert, run, skip, status};
+use crate::commands::{backfill, completions, convert, explain, run, skip, status};
 use crate::failure::Outcome;
 use crate::logging::LogArgs;
 
@@ -35,6 +35,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a pipeline
     Run(run::Args),
+    /// Show where tables or events go, and by which rule
+    Explain(explain::Args),
     /// Print a config of any dialect as a native file
     Convert(convert::Args),
     /// Show a pipeline's stored positions and why it last stopped
@@ -51,6 +53,7 @@ impl Command {
     pub fn execute(self) -> Outcome {
         match self {
             Self::Run(args) => run::execute(&args),
+            Self::Explain(args) => explain::execute(&args),
             Self::Convert(args) => convert::execute(&args),
             Self::Status(args) => status::execute(&args),
             Self::Backfill(args) => backfill::execute(&args),

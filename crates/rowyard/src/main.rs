@@ -8,6 +8,7 @@ mod failure;
 mod logging;
 mod output;
 mod state_args;
+mod tables;
 
 use std::process::ExitCode;
 

@@ -10,7 +10,7 @@ mod re2;
 mod regex;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rowyard_event::TableName;
 
@@ -47,7 +47,14 @@ pub enum PatternText {
 
 /// A compiled table pattern; cheap to clone.
 #[derive(Clone)]
-pub struct Pattern(Arc<(PatternText, Matcher)>);
+pub struct Pattern(Arc<Compiled>);
+
+struct Compiled {
+    text: PatternText,
+    matcher: Matcher,
+    /// The same pattern without regard to letter case, made when a check first asks.
+    case_blind: OnceLock<Option<Pattern>>,
+}
 
 enum Matcher {
     Filter(Filter),
@@ -71,7 +78,7 @@ impl Pattern {
             }
             PatternText::FlinkSelector(list) => Matcher::Selector(Selector::parse(list)?),
         };
-        Ok(Self(Arc::new((text, matcher))))
+        Ok(Self(Arc::new(Compiled { text, matcher, case_blind: OnceLock::new() })))
     }
 
     /// A table filter.
@@ -82,11 +89,11 @@ impl Pattern {
 
     /// The pattern as it was written.
     pub fn text(&self) -> &PatternText {
-        &self.0.0
+        &self.0.text
     }
 
     pub fn matches(&self, name: &TableName) -> bool {
-        match &self.0.1 {
+        match &self.0.matcher {
             Matcher::Filter(filter) => filter.matches(name),
             Matcher::Whole(regex) => regex.is_match(&name.to_string()),
             Matcher::Parts { schema, table } => {
@@ -98,7 +105,7 @@ impl Pattern {
 
     /// Whether a statement about this whole schema concerns the pattern.
     pub(crate) fn matches_schema(&self, name: &str) -> bool {
-        match &self.0.1 {
+        match &self.0.matcher {
             Matcher::Filter(filter) => filter.matches_schema(name),
             Matcher::Whole(regex) => regex.can_start_with(&format!("{name}.")),
             Matcher::Parts { schema, .. } => schema.is_match(name),
@@ -107,27 +114,27 @@ impl Pattern {
     }
 
     pub(crate) fn captures(&self, name: &TableName) -> Captures {
-        match &self.0.1 {
+        match &self.0.matcher {
             Matcher::Whole(regex) => regex.captures(&name.to_string()),
             _ => Captures::new(),
         }
     }
 
     pub(crate) fn group_count(&self) -> usize {
-        match &self.0.1 {
+        match &self.0.matcher {
             Matcher::Whole(regex) => regex.group_names().len(),
             _ => 0,
         }
     }
 
     pub(crate) fn group_named(&self, name: &str) -> Option<usize> {
-        let Matcher::Whole(regex) = &self.0.1 else { return None };
+        let Matcher::Whole(regex) = &self.0.matcher else { return None };
         regex.group_names().iter().position(|known| *known == Some(name)).map(|index| index + 1)
     }
 
     /// For each way in which the pattern can match, the outline of the dotted name.
     pub(crate) fn outlines(&self) -> Vec<Outline> {
-        match &self.0.1 {
+        match &self.0.matcher {
             Matcher::Filter(filter) => filter.outlines(),
             Matcher::Whole(regex) => regex.outlines(),
             Matcher::Parts { schema, table } => vec![schema.outline().dot(table.outline())],
@@ -135,8 +142,45 @@ impl Pattern {
         }
     }
 
-    /// The same pattern without regard to letter case, unless it is that already.
-    pub(crate) fn ignoring_case(&self) -> Option<Self> {
+    pub(crate) fn respects_case(&self) -> bool {
+        match self.text() {
+            PatternText::Filter { case_sensitive, .. } => *case_sensitive,
+            PatternText::Regex(_) | PatternText::Parts { .. } => true,
+            PatternText::FlinkList(_) | PatternText::FlinkSelector(_) => false,
+        }
+    }
+
+    /// Whether it may match by what a name is not.
+    pub(crate) fn has_negation(&self) -> bool {
+        let text = self.to_string();
+        ["!", "[^", r"\D", r"\W", r"\S", r"\P", r"\H"].iter().any(|sign| text.contains(sign))
+    }
+
+    /// Whether it would match if only it ignored letter case.
+    pub(crate) fn misses_by_case(&self, name: &TableName) -> bool {
+        self.respects_case()
+            && !self.matches(name)
+            && (self.0.case_blind.get_or_init(|| self.ignoring_case()).as_ref())
+                .is_some_and(|blind| blind.matches(name))
+    }
+
+    /// Whether unanchored patterns for the schema and the table match only a part of them. One
+    /// with a `^` is taken to be meant as a prefix.
+    pub(crate) fn matches_inside(&self, name: &TableName) -> [bool; 2] {
+        let inside = |text: &str, regex: &Regex, part: &str| {
+            let found = regex.find(part).filter(|_| !text.is_empty());
+            found.is_some_and(|at| at.start > 0 || (at.end < part.len() && !text.contains('^')))
+        };
+        match (self.text(), &self.0.matcher) {
+            (
+                PatternText::Parts { schema, table },
+                Matcher::Parts { schema: first, table: second },
+            ) => [inside(schema, first, &name.schema), inside(table, second, &name.table)],
+            _ => [false; 2],
+        }
+    }
+
+    fn ignoring_case(&self) -> Option<Self> {
         let blind = |regex: &str| format!("(?i){regex}");
         let text = match self.text() {
             PatternText::Filter { entries, case_sensitive: true } => {

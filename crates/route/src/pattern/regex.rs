@@ -62,6 +62,13 @@ impl Regex {
         }
     }
 
+    pub fn find(&self, text: &str) -> Option<std::ops::Range<usize>> {
+        match self {
+            Self::Plain(regex) => regex.find(text).map(|found| found.range()),
+            Self::Backtracking(regex) => regex.find(text).ok()?.map(|found| found.range()),
+        }
+    }
+
     pub fn captures(&self, text: &str) -> Captures {
         let owned = |group: Option<&str>| group.unwrap_or_default().to_owned();
         let groups: Option<Captures> = match self {

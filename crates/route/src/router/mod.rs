@@ -162,10 +162,11 @@ impl SourceRouter {
     pub fn streams(&mut self, table: &Arc<TableSchema>) -> Result<SinkStreams, Error> {
         let streams = self.known_streams(table)?;
         let (plan, context) = self.plan(table)?;
-        plan.check_before_images()?;
-        for (sink, stream) in &streams {
-            if context.rules.sink(*sink).kind == SinkKind::Kafka {
-                check_topic(&stream.target).map_err(|error| error.in_rule(&stream.rule))?;
+        plan.check_before_images(&context.rules)?;
+        for branch in plan.row_branches().filter(|branch| !branch.arm.is_named_by_data()) {
+            if context.rules.sink(branch.arm.sink).kind == SinkKind::Kafka {
+                let origin = &context.rules.route(branch.arm.route).origin;
+                check_topic(&branch.arm.target).map_err(|e| e.found_by_rules().in_rule(origin))?;
             }
         }
         Ok(streams)

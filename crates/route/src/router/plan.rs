@@ -14,7 +14,7 @@ use super::record::{RecordBranch, RecordPlans};
 use crate::Error;
 use crate::program::{Change, Program, Shape};
 use crate::rules::Matching;
-use crate::ruleset::Arm;
+use crate::ruleset::{Arm, RuleSet};
 use crate::step::{Action, Step};
 
 pub(super) struct TablePlan {
@@ -122,7 +122,7 @@ impl TablePlan {
     }
 
     /// Refuses rules that need more of an old row than the source will ever send.
-    pub fn check_before_images(&self) -> Result<(), Error> {
+    pub fn check_before_images(&self, rules: &RuleSet) -> Result<(), Error> {
         let Way::Rows(plan) = &self.way else { return Ok(()) };
         let schema = &plan.shape.schema;
         for branch in plan.branches.iter().filter(|_| schema.key_only_before) {
@@ -144,7 +144,8 @@ impl TablePlan {
                         self.name
                     ),
                     format!("ALTER TABLE {} REPLICA IDENTITY FULL", self.name),
-                ));
+                )
+                .in_rule(&rules.route(branch.route).origin));
             }
         }
         Ok(())
@@ -160,7 +161,7 @@ impl Branch {
         shape: &Shape,
     ) -> Result<Self, Error> {
         let (rules, route) = (context.rules.clone(), arm.route);
-        let in_rule = |error: Error| error.in_rule(&rules.labels()[route]);
+        let in_rule = |error: Error| error.in_rule(&rules.route(route).origin);
         let condition = rules.route(route).condition.as_ref().map(|c| c.compile(&shape.schema));
         let condition = condition.transpose().map_err(|error| in_rule(error.into()))?;
         let steps = rules.route_steps(route, &shape.schema.name);
@@ -214,7 +215,7 @@ impl RowPlan {
         for branch in &mut self.branches {
             self.sent.next_branch();
             let taken = (branch.deliver(change, &self.shape.schema, &mut self.sent, context, out))
-                .map_err(|error| error.in_rule(&context.rules.labels()[branch.route]))?;
+                .map_err(|error| error.in_rule(&context.rules.route(branch.route).origin))?;
             if self.first_only {
                 change = change.only(taken.map(|taken| !taken));
             }

@@ -107,7 +107,7 @@ impl RecordPlans {
         let (mut open, mut split) = (sides(&record), false);
         self.sent.clear();
         for (condition, branch) in branches {
-            let rule = Arc::clone(&context.rules.labels()[branch.arm.route]);
+            let rule = context.rules.route(branch.arm.route).origin.clone();
             let holds = condition.as_mut().map_or(Ok([true; 2]), |c| c.test(&record, setting));
             let holds = holds.map_err(|error| error.in_rule(&rule))?;
             let taken = [open[0] && holds[0], open[1] && holds[1]];

@@ -204,7 +204,7 @@ impl RecordProgram {
         let mut records = vec![record];
         for (origin, stage) in &mut self.0 {
             for record in std::mem::take(&mut records) {
-                stage.run(record, setting, &mut records).map_err(|error| error.in_rule(&origin))?;
+                stage.run(record, setting, &mut records).map_err(|error| error.in_rule(origin))?;
             }
         }
         Ok(records)

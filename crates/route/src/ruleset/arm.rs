@@ -53,7 +53,7 @@ impl RuleSet {
     pub(crate) fn arms_of(&self, source: usize, name: &TableName) -> Result<Vec<Arm>, Error> {
         let mut arms: Vec<Arm> = Vec::new();
         for route in self.taking(source, name) {
-            let in_rule = |error: Error| error.in_rule(&self.labels[route]);
+            let in_rule = |error: Error| error.in_rule(&self.route(route).origin);
             let mut arm = self.bare_arm(source, name, route).map_err(in_rule)?;
             let repeats = |earlier: &Arm| {
                 self.route(earlier.route).condition.is_none()
@@ -92,10 +92,7 @@ impl RuleSet {
             delivered: table,
             captures: &captures,
         };
-        let mut name = match &rule.name {
-            Some(template) => template.render_name(scope)?,
-            None => self.renamed(source, route, scope)?,
-        };
+        let mut name = self.delivered_name(source, route, scope)?;
         let kafka = self.sink(sink).kind == SinkKind::Kafka;
         let mapped = self.sink(sink).target_map.iter().find(|(names, _)| names.matches(&name));
         let (mut pieces, mut named_by_record) = (Vec::new(), false);
@@ -126,14 +123,33 @@ impl RuleSet {
         Ok(Arm { route, sink, target, name, merge, headers, pieces, named_by_record, captures })
     }
 
+    /// What the placeholders of an arm's target stand for.
+    pub(crate) fn target_values(&self, source: usize, table: &TableName, arm: &Arm) -> Vec<String> {
+        let (rule, table) = (self.route(arm.route), &*self.spelled(source, table));
+        let source_name = self.source_name(source);
+        let scope = Scope { source: source_name, table, delivered: table, captures: &arm.captures };
+        // A SQL arm's own name is its target, which is what is to be explained.
+        let delivered = self.delivered_name(source, arm.route, scope).unwrap_or_default();
+        let scope = Scope { delivered: &delivered, ..scope };
+        rule.target.template().map(|template| template.values(scope)).unwrap_or_default()
+    }
+
     fn captures(&self, route: usize, table: &TableName) -> Captures {
         let rule = self.route(route);
         let needed = rule.templates().any(NameTemplate::uses_captures);
         rule.tables.as_ref().filter(|_| needed).map(|t| t.captures(table)).unwrap_or_default()
     }
 
-    /// The name after every step that renames tables.
-    fn renamed(&self, source: usize, route: usize, scope: Scope<'_>) -> Result<TableName, Error> {
+    /// The route's `as`, or else the name after every step that renames tables.
+    fn delivered_name(
+        &self,
+        source: usize,
+        route: usize,
+        scope: Scope<'_>,
+    ) -> Result<TableName, Error> {
+        if let Some(template) = &self.route(route).name {
+            return template.render_name(scope);
+        }
         let mut name = scope.table.clone();
         if !self.renames_tables {
             return Ok(name);

@@ -157,9 +157,14 @@ impl RuleSet {
         every_step(&self.rules).into_iter().any(is_mask)
     }
 
+    /// The routes whose patterns may match, in any letter case.
+    pub(crate) fn candidates(&self, name: &TableName) -> Vec<usize> {
+        self.index.candidates(&name.to_string())
+    }
+
     /// Every route whose source and pattern fit, whether or not an earlier one hides it.
     pub(crate) fn naming(&self, source: usize, name: &TableName) -> impl Iterator<Item = usize> {
-        self.index.candidates(&name.to_string()).into_iter().filter(move |number| {
+        self.candidates(name).into_iter().filter(move |number| {
             let route = &self.routes[*number];
             route.source.is_none_or(|only| only == source)
                 && route.rule.tables.as_ref().is_none_or(|tables| tables.matches(name))

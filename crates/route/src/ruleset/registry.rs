@@ -64,7 +64,8 @@ impl Registry {
                     stream.source, stream.table, stream.schema.name, stream.target
                 ),
                 "keep them apart, as with {schema}.{table}, or merge them with one route for both",
-            )),
+            )
+            .found_by_rules()),
         }
     }
 

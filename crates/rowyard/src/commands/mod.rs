@@ -3,6 +3,7 @@
 pub mod backfill;
 pub mod completions;
 pub mod convert;
+pub mod explain;
 pub mod run;
 pub mod skip;
 pub mod status;

@@ -1,0 +1,88 @@
+//! What rules will do to a known set of tables, and what is wrong with them.
+
+mod cover;
+mod reasons;
+mod rule_faults;
+mod survey;
+mod table_faults;
+mod target_faults;
+
+use std::fmt::Display;
+
+use crate::Error;
+use crate::rules::Origin;
+use crate::ruleset::RuleSet;
+
+pub use self::reasons::Verdict;
+pub use self::survey::{Delivery, KnownTable, Member, Outcome, Survey};
+
+/// How many names a finding lists.
+const EXAMPLES: usize = 3;
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Level {
+    /// The run would stop, or mix up tables.
+    Error,
+    /// The run would work, but may not do what is meant.
+    Warning,
+    Note,
+}
+
+/// Something wrong or doubtful in the rules.
+#[derive(Clone, Debug)]
+pub struct RuleFinding {
+    pub level: Level,
+    /// The kind of finding, for scripts.
+    pub code: &'static str,
+    pub origin: Origin,
+    pub problem: String,
+    pub fix: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<RuleFinding>);
+
+impl Findings {
+    fn add(
+        &mut self,
+        (level, code): (Level, &'static str),
+        origin: &Origin,
+        problem: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        let (problem, fix) = (problem.into(), fix.into());
+        self.0.push(RuleFinding { level, code, origin: origin.clone(), problem, fix });
+    }
+
+    fn error(&mut self, code: &'static str, origin: &Origin, error: &Error) {
+        self.add((Level::Error, code), origin, error.cause(), error.bare_remedy());
+    }
+}
+
+impl RuleSet {
+    /// Every finding, the gravest first. With a survey, those about real tables too.
+    pub fn findings(&self, survey: Option<&Survey<'_>>) -> Vec<RuleFinding> {
+        let mut findings = Findings::default();
+        rule_faults::find(self, survey.is_some(), &mut findings);
+        if let Some(survey) = survey {
+            table_faults::find(survey, &mut findings);
+        }
+        target_faults::find(self, survey, &mut findings);
+        let mut findings = findings.0;
+        findings.sort_by(|a, b| {
+            (a.level, &a.origin, &a.problem).cmp(&(b.level, &b.origin, &b.problem))
+        });
+        findings.dedup_by(|a, b| a.origin == b.origin && a.problem == b.problem);
+        findings
+    }
+}
+
+/// `a, b, c and 7 more`
+pub fn some_of<T: Display>(mut names: impl ExactSizeIterator<Item = T>) -> String {
+    let shown: Vec<_> = names.by_ref().take(EXAMPLES).map(|name| name.to_string()).collect();
+    match names.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

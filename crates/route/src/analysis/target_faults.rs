@@ -1,0 +1,179 @@
+//! Targets that are illegal, that collide, or in which keys do.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::rule_faults::shared_keys;
+use super::{Delivery, Findings, Level, Member, Survey, some_of};
+use crate::rules::{DdlPlacement, KeyFormat, Origin, SinkKind};
+use crate::ruleset::RuleSet;
+use crate::target::{Piece, check_topic};
+
+const COLLISION: (Level, &str) = (Level::Error, "target-collision");
+
+pub(super) fn find(rules: &RuleSet, survey: Option<&Survey<'_>>, findings: &mut Findings) {
+    let deliveries = survey.map(Survey::deliveries).unwrap_or_default();
+    let mut topics = written_topics(rules, findings);
+    let same_target = |a: &Delivery<'_>, b: &Delivery<'_>| {
+        a.arm.sink == b.arm.sink && a.arm.target == b.arm.target
+    };
+    for (survey, target) in survey.into_iter().cycle().zip(deliveries.chunk_by(same_target)) {
+        let arm = target[0].arm;
+        let members: Vec<_> = target.iter().flat_map(|delivery| &delivery.members).collect();
+        let kafka = rules.sink(arm.sink).kind == SinkKind::Kafka;
+        if kafka && !arm.is_named_by_data() {
+            topics.push((arm.sink, &arm.target, &rules.route(arm.route).origin));
+        }
+        if members.len() > 1 && !arm.named_by_record && !accidents(survey, &members, findings) {
+            target.iter().for_each(|delivery| shared_name(survey, delivery, findings));
+            if kafka && target.len() > 1 {
+                unmerged_shards(survey, target, findings);
+            }
+        }
+    }
+    dots_and_underscores(&topics, findings);
+    if let Some(survey) = survey {
+        key_conflicts(survey, &deliveries, findings);
+    }
+}
+
+/// Checks the text that the rules put into topic names, and returns the names that are fixed.
+fn written_topics<'a>(
+    rules: &'a RuleSet,
+    findings: &mut Findings,
+) -> Vec<(usize, &'a str, &'a Origin)> {
+    let mut topics = Vec::new();
+    for route in rules.routes.iter().filter(|route| rules.sink(route.sink).kind == SinkKind::Kafka)
+    {
+        let (sink, origin) = (route.sink, &route.rule.origin);
+        if let DdlPlacement::Topic(topic) = &route.rule.ddl {
+            topics.push((sink, topic.as_str(), origin));
+        }
+        let Some(template) = route.rule.target.template() else { continue };
+        topics.extend(template.constant().map(|topic| (sink, topic, origin)));
+        let illegal = |piece: &Piece| matches!(piece, Piece::Text(text) if check_topic(&format!("_{}", &text[..text.floor_char_boundary(200)])).is_err());
+        if template.constant().is_none() && template.pieces.iter().any(illegal) {
+            check_topic(&template.to_string())
+                .err()
+                .iter()
+                .for_each(|e| findings.error("illegal-topic", origin, e));
+        }
+    }
+    for (number, sink) in rules.rules().sinks.iter().enumerate() {
+        let mapped = sink.target_map.iter().filter(|_| sink.kind == SinkKind::Kafka);
+        topics.extend(mapped.map(|(_, topic)| (number, topic.as_str(), &sink.origin)));
+    }
+    for (_, topic, origin) in &topics {
+        check_topic(topic)
+            .err()
+            .iter()
+            .for_each(|error| findings.error("illegal-topic", origin, error));
+    }
+    topics
+}
+
+fn dots_and_underscores(topics: &[(usize, &str, &Origin)], findings: &mut Findings) {
+    let mut seen = HashMap::default();
+    for (sink, topic, origin) in topics {
+        let first = *seen.entry((sink, topic.replace('.', "_"))).or_insert(topic);
+        if first != topic {
+            let problem = format!(
+                "topics `{first}` and `{topic}` collide: Kafka refuses names that differ only by dots and underscores"
+            );
+            findings.add(COLLISION, origin, problem, "rename one of them");
+        }
+    }
+}
+
+/// Reports tables that one template gives the same target although it is filled in differently.
+fn accidents(survey: &Survey<'_>, members: &[&Member<'_>], findings: &mut Findings) -> bool {
+    let rules = survey.rules;
+    let mut firsts = HashMap::default();
+    for member in members {
+        let rule = rules.route(member.arm.route);
+        let Some(template) = rule.target.template().filter(|t| t.constant().is_none()) else {
+            continue;
+        };
+        let values = rules.target_values(member.table.source, &member.table.name, member.arm);
+        match firsts.get(&template.pieces) {
+            None => drop(firsts.insert(&template.pieces, (member.table, values))),
+            Some((first, known))
+                if *known != values && rules.sink(member.arm.sink).target_map.is_empty() =>
+            {
+                let (first, second) = (survey.label(first), survey.label(member.table));
+                let problem = format!(
+                    "{first} and {second} collide: `{template}` makes `{}` of both",
+                    member.arm.target
+                );
+                let fix = "separate the parts with text that no name holds, or give one a route of its own";
+                findings.add(COLLISION, &rule.origin, problem, fix);
+                return true;
+            }
+            Some(_) => {}
+        }
+    }
+    false
+}
+
+/// Several tables under one name: merged without `_origin`, or not merged at all.
+fn shared_name(survey: &Survey<'_>, delivery: &Delivery<'_>, findings: &mut Findings) {
+    let mut members = delivery.members.clone();
+    members.dedup_by(|a, b| std::ptr::eq(a.table, b.table));
+    if members.len() < 2 {
+        return;
+    }
+    let tables = some_of(members.iter().map(|member| survey.label(member.table)));
+    let rule = |member: &Member<'_>| survey.rules.route(member.arm.route);
+    if let Some(member) = members.iter().rfind(|member| member.arm.merge.is_none()) {
+        let problem =
+            format!("{tables} collide as {} in `{}`", delivery.arm.name, delivery.arm.target);
+        findings.add(
+            COLLISION,
+            &rule(member).origin,
+            problem,
+            "keep them apart, or merge them with one route",
+        );
+    } else if let Some(member) = members.iter().min_by_key(|m| (!rule(m).unique_keys, m.arm.route))
+    {
+        shared_keys(survey.rules, rule(member), &tables, findings);
+    }
+}
+
+/// Tables in one topic whose names differ only by numbers, and whose keys do not tell them apart.
+fn unmerged_shards(survey: &Survey<'_>, target: &[Delivery<'_>], findings: &mut Findings) {
+    let mut families: BTreeMap<String, Vec<&Member<'_>>> = BTreeMap::new();
+    for member in target.iter().filter(|d| d.arm.merge.is_none()).map(|d| &d.members[0]) {
+        if matches!(survey.rules.route(member.arm.route).key, KeyFormat::Json | KeyFormat::None) {
+            let family = member.arm.name.to_string().replace(|c: char| c.is_ascii_digit(), "");
+            families.entry(family).or_default().push(member);
+        }
+    }
+    if let Some(shards) = families.values().find(|shards| shards.len() > 1) {
+        let (arm, tables) = (shards[0].arm, some_of(shards.iter().map(|m| survey.label(m.table))));
+        let problem = format!(
+            "keys of {tables} collide in topic `{}`: compaction, or a reader that takes them for one table, loses rows",
+            arm.target
+        );
+        let fix = "merge them with `as` in a native route, which adds `_origin` to each key";
+        findings.add(
+            (Level::Warning, "key-collision"),
+            &survey.rules.route(arm.route).origin,
+            problem,
+            fix,
+        );
+    }
+}
+
+fn key_conflicts(survey: &Survey<'_>, deliveries: &[Delivery<'_>], findings: &mut Findings) {
+    for (Delivery { arm, .. }, schema) in deliveries.iter().zip(survey.schemas(deliveries)) {
+        if let Some(Err(conflict)) = schema {
+            findings.add(
+                (Level::Error, "key-conflict"),
+                &survey.rules.route(arm.route).origin,
+                format!("the tables of {} cannot be merged: {conflict}", arm.name),
+                "give them one key with a `key` step, or route them apart",
+            );
+        }
+    }
+}
