@@ -97,6 +97,11 @@ impl Url {
         Self(self.0[..self.0.len() - self.path().len()].trim_end_matches('/').to_owned())
     }
 
+    /// The user as written.
+    pub fn user(&self) -> Option<&str> {
+        self.parts().user
+    }
+
     /// The password as written.
     pub fn password(&self) -> Option<&str> {
         self.parts().password

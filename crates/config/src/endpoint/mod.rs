@@ -73,6 +73,9 @@ pub(crate) fn replace<S: Settings>(old: &S, url: &Node) -> Result<S> {
     entries.push((Node::scalar("url", &url.span), Node::scalar(address.written(), &url.span)));
     let applies = |key: &str| match key {
         "password" if address.password().is_some() => false,
+        "password" if old.url().scheme().is_some() => {
+            (address.scheme(), address.user()) == (old.url().scheme(), old.url().user())
+        }
         // A place in one kind of log means nothing in another, and `latest` would skip a whole file.
         "start" => match old.url().scheme() {
             None => address.scheme().is_some_and(Scheme::is_sql),

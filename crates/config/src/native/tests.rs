@@ -142,6 +142,11 @@ fn the_command_line_supplies_or_replaces_an_end() {
         "/sinks/bus",
         "{url: 'kafka://j', format: debezium-json, partitions: 5, tls: {mode: require, ca: a}, properties: {linger.ms: '1'}}",
     );
+    let password = |url| loaded(text, url, "").sources.remove(0).settings.password.is_some();
+    assert_eq!(
+        ["mysql://e", "mysql://root@d", "postgres://d/x"].map(password),
+        [true, false, false]
+    );
     let chosen = native(&loaded(text, "file:in?tables=a.*&tables=!a.b", ""));
     assert_part(&chosen, "/sources/db/tables", "[a.*, '!a.b']");
     let bare = loaded("version: 1", "mysql://d?start=bin.000001:4", "-");

@@ -12,6 +12,9 @@ use crate::tree::{Entry, Fields, Node};
 /// What TiCDC gives a topic that it creates when `partition-num` is not set.
 const DEFAULT_PARTITIONS: u32 = 3;
 
+/// Among the options only if it is other than `none`.
+const LARGE_MESSAGES: &str = "large-message-handle-option";
+
 /// Keys that `[sink]` shares with the URI.
 const SINK_KEYS: &[&str] = &[
     "protocol",
@@ -118,6 +121,7 @@ pub(super) fn read(sink: &mut Fields<'_>, uri: &Node, notes: &mut Notes) -> Resu
         }
     };
     let extension = options.flag("enable-tidb-extension")?;
+    check_protocol(sink, &mut options, protocol, extension, notes)?;
     let keeps_updates_whole = options.flag("output-raw-change-event")?;
     let mut settings = SinkSettings { url, ..SinkSettings::default() };
     let mut default_topic = None;
@@ -136,7 +140,7 @@ pub(super) fn read(sink: &mut Fields<'_>, uri: &Node, notes: &mut Notes) -> Resu
     if !settings.url.scheme().is_some_and(Scheme::is_sql) {
         codec(&mut options, protocol, extension, &mut settings, notes)?;
     }
-    options.ignore(&[SINK_KEYS, CONNECTION_KEYS, CODEC_KEYS, &["oversize"]].concat());
+    options.ignore(&[SINK_KEYS, CONNECTION_KEYS, CODEC_KEYS].concat());
     options.prefixed("sasl-gssapi-");
     let settings = with_native_parameters(settings, &options, notes)?;
     Ok(Output { settings, default_topic, protocol, extension, keeps_updates_whole })
@@ -171,26 +175,19 @@ fn file_options(sink: &mut Fields<'_>, notes: &mut Notes) -> Result<Vec<Entry>> 
 
 fn large_messages(node: &Node, notes: &mut Notes) -> Result<Option<Entry>> {
     let mut fields = node.fields()?;
-    let mut oversize = None;
-    if let Some(option) = fields.filled("large-message-handle-option") {
-        match option.choice(&[
-            ("none", None),
-            ("handle-key-only", Some(true)),
-            ("claim-check", Some(false)),
-        ])? {
-            Some(true) => {
-                oversize = Some((
-                    Node::scalar("oversize", &option.span),
-                    Node::scalar("key-only", &option.span),
-                ))
-            }
-            Some(false) => notes.unsupported(
-                &option.span,
-                "`claim-check`",
-                "use `handle-key-only`, or raise the topic's limit",
-            ),
-            None => {}
-        }
+    let option = fields.filled(LARGE_MESSAGES);
+    let choice = option
+        .map(|node| {
+            node.choice(&["none", "handle-key-only", "claim-check"].map(|word| (word, word)))
+        })
+        .transpose()?;
+    let option = option.filter(|_| choice != Some("none"));
+    if let Some(node) = option.filter(|_| choice == Some("claim-check")) {
+        notes.unsupported(
+            &node.span,
+            "`claim-check`",
+            "use `handle-key-only`, or raise the topic's limit",
+        );
     }
     if let Some(codec) = fields.filled("large-message-handle-compression")
         && codec.choice(&[("none", false), ("snappy", true), ("lz4", true)])?
@@ -202,7 +199,9 @@ fn large_messages(node: &Node, notes: &mut Notes) -> Result<Option<Entry>> {
         );
     }
     fields.ignore(&["claim-check-storage-uri", "claim-check-raw-value"]);
-    fields.finish().map(|()| oversize)
+    fields
+        .finish()
+        .map(|()| option.map(|node| (Node::scalar(LARGE_MESSAGES, &node.span), node.clone())))
 }
 
 fn protocol(node: &Node, notes: &mut Notes) -> Result<Protocol> {
@@ -215,6 +214,30 @@ fn protocol(node: &Node, notes: &mut Notes) -> Result<Protocol> {
         );
     }
     Ok(protocol)
+}
+
+/// Checks the settings whose meaning depends on the protocol.
+fn check_protocol(
+    sink: &Fields<'_>,
+    options: &mut Fields<'_>,
+    protocol: Protocol,
+    extension: bool,
+    notes: &mut Notes,
+) -> Result<()> {
+    let marks_key_only = matches!(protocol, Protocol::Open | Protocol::Simple)
+        || (protocol == Protocol::CanalJson && extension);
+    if let Some(node) = options.get(LARGE_MESSAGES).filter(|_| !marks_key_only) {
+        return Err(node
+            .error("this protocol cannot mark a message that holds only a key")
+            .fix("use canal-json with `enable-tidb-extension=true`"));
+    }
+    if let Some(node) = sink.node.get("debezium").and_then(|table| table.get("output-old-value"))
+        && protocol == Protocol::Debezium
+        && !node.boolean()?
+    {
+        notes.unsupported(&node.span, "`output-old-value = false`", "remove it");
+    }
+    Ok(())
 }
 
 fn producer(
@@ -237,7 +260,7 @@ fn producer(
     settings.acks = options
         .choice("required-acks", &[("-1", Acks::All), ("0", Acks::None), ("1", Acks::One)])?;
     settings.compression = options.parse("compression")?.or(Some(Compression::None));
-    settings.oversize = options.parse::<Oversize>("oversize")?;
+    settings.oversize = options.get(LARGE_MESSAGES).map(|_| Oversize::KeyOnly);
     if let Some(node) = options.get("kafka-client-id") {
         let id = node.text()?;
         if !id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {

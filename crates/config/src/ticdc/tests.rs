@@ -114,6 +114,9 @@ fn other_protocols_and_sinks() {
         "{url: 'kafka://k', tls: {mode: require}, format: debezium-json, schemas: true, tombstones: false, partitions: 8, compression: none}",
     );
     assert_part(&debezium, "/default/ddl", "every");
+    let no_old =
+        loaded("[sink.debezium]\noutput-old-value = false", "", "kafka://k/t?protocol=debezium");
+    assert_notes(&no_old.unsupported, &["output-old-value"]);
 
     let text = "[filter]\nignore-txn-start-ts = [1]\n[sink.kafka-config.large-message-handle]\n\
                 large-message-handle-option = 'claim-check'\nlarge-message-handle-compression = 'lz4'";
@@ -150,7 +153,8 @@ fn what_ticdc_refuses_is_refused() {
         ("[filter]\nrules = 'a.b'".into(), URI, "expected a list"),
         ("[filter]\nrules = ['@no-such-file']".into(), URI, "p:2: cannot read"),
         ("[filter]\nrules = [\"a.\\d\"]".into(), URI, "p:2: invalid TOML"),
-        (String::new(), "", "--sink-uri"),
+        ("sink.kafka-config.large-message-handle.large-message-handle-option = 'handle-key-only'".into(), URI, "only a key"),
+(String::new(), "", "--sink-uri"),
         (String::new(), "kafka://k/t", "no protocol"),
         (String::new(), "kafka://k/?protocol=canal-json", "no default topic"),
         (String::new(), "kafka://k/t?protocol=csv", "unknown value `csv`"),
