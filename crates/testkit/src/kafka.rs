@@ -7,9 +7,10 @@ use std::task::{Context, Poll, Waker};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use crate::script::stdout_of;
@@ -91,6 +92,11 @@ impl Kafka {
         Self::at(server.url(), false)
     }
 
+    /// A private broker's listener other than the usual one.
+    pub fn private_at(address: &str) -> Self {
+        Self::at(address, false)
+    }
+
     fn at(url: &str, is_shared: bool) -> Self {
         let brokers = url.trim_start_matches("kafka://").to_owned();
         Self { brokers, prefixes: Mutex::default(), is_shared }
@@ -110,6 +116,16 @@ impl Kafka {
     pub fn topic_name(&self, label: &str) -> String {
         let name = unique_name(label);
         self.prefixes.lock().unwrap_or_else(PoisonError::into_inner).push(name.clone());
+        name
+    }
+
+    /// A unique name for a pipeline, whose exactly-once sinks keep topics of their own.
+    pub fn pipeline_name(&self) -> String {
+        let name = unique_name("pipeline").replace('_', "-");
+        self.prefixes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(format!("_rowyard.{name}"));
         name
     }
 
@@ -179,13 +195,68 @@ impl Kafka {
 
     /// Returns once the broker has them all.
     pub fn write(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
-        let producer: ThreadedProducer<FirstFailure> = self
-            .config()
+        Self::send(&Self::producer(&mut self.config()), topic, messages);
+    }
+
+    /// Writes the messages in one transaction, and commits or aborts it.
+    pub fn write_transaction(
+        &self,
+        topic: &str,
+        messages: impl IntoIterator<Item = Message>,
+        commit: bool,
+    ) {
+        let producer = Self::producer(self.config().set("transactional.id", topic));
+        producer.init_transactions(DEADLINE).expect("transactions start");
+        producer.begin_transaction().expect("a transaction begins");
+        Self::send(&producer, topic, messages);
+        let ended = if commit {
+            producer.commit_transaction(DEADLINE)
+        } else {
+            producer.abort_transaction(DEADLINE)
+        };
+        ended.expect("the transaction ends");
+        // This waits until the markers are written.
+        Self::producer(self.config().set("transactional.id", topic))
+            .init_transactions(DEADLINE)
+            .expect("transactions start");
+    }
+
+    /// Deletes the messages before `offset`, as retention would.
+    pub fn delete_before(&self, topic: &str, partition: i32, offset: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, partition, Offset::Offset(offset)).expect("an offset");
+        block_on(self.admin().delete_records(&list, &AdminOptions::new()))
+            .expect("the broker answers");
+    }
+
+    /// What a group has committed in each partition, or 0.
+    pub fn committed(&self, group: &str, topic: &str) -> Vec<i64> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_range(
+            topic,
+            0,
+            self.partitions(topic).expect("the topic exists") as i32 - 1,
+        );
+        let consumer: BaseConsumer =
+            self.config().set("group.id", group).create().expect("a consumer");
+        let list = consumer.committed_offsets(list, DEADLINE).expect("the broker answers");
+        list.elements().iter().map(|entry| entry.offset().to_raw().unwrap_or(0).max(0)).collect()
+    }
+
+    fn producer(config: &mut ClientConfig) -> ThreadedProducer<FirstFailure> {
+        config
             .set("enable.idempotence", "true")
             .set("message.max.bytes", "100000000")
             .set("queue.buffering.max.messages", "10000000")
             .create_with_context(FirstFailure::default())
-            .expect("a producer");
+            .expect("a producer")
+    }
+
+    fn send(
+        producer: &ThreadedProducer<FirstFailure>,
+        topic: &str,
+        messages: impl IntoIterator<Item = Message>,
+    ) {
         for message in messages {
             let headers = message.headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
                 all.insert(Header { key, value: Some(value) })

@@ -10,3 +10,8 @@ mod config;
 mod conformance;
 mod dts;
 mod harness;
+mod kafka_broker;
+mod kafka_copies;
+mod kafka_sink;
+mod kafka_source;
+mod kafka_support;
