@@ -9,6 +9,7 @@ use crate::kafka_source::{watermark, watermarks_in};
 use crate::kafka_support::*;
 
 const EXACTLY_ONCE: &str = "delivery: exactly-once";
+const ORDERS: &str = "default: {target: orders, keys: unique}";
 
 /// Waits until the copy's latest assignment is of this size.
 #[track_caller]
@@ -154,7 +155,7 @@ fn three_copies_fill_postgres_through_an_alter_and_faults() {
     pipeline.configure(
         &from(&kafka, &topic, QUICK_SESSION),
         &format!("url: '{}'", db.url()),
-        &all_to("orders"),
+        ORDERS,
     );
     let write = |numbers: Range<u64>| {
         if numbers.start == ALTER_AT {
@@ -255,7 +256,7 @@ fn a_stalled_sink_costs_neither_the_membership_nor_a_message() {
     pipeline.configure(
         &from(&kafka, &topic, &impatient),
         &format!("url: '{}'", db.url()),
-        &all_to("orders"),
+        ORDERS,
     );
     let mut running = pipeline.rowyard.spawn(&["run", "pipeline.yaml", "--until-end"]);
     let long_waits = "SELECT count(*) FROM pg_locks WHERE relation = 'orders'::regclass AND waitstart < now() - interval '8 s'";
