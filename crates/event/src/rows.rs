@@ -40,6 +40,7 @@ struct Head {
     group: u32,
     first_cell: u32,
     operation: Operation,
+    is_second_half: bool,
     ordinal: u64,
 }
 
@@ -142,6 +143,7 @@ impl Rows {
             group: self.groups.len() as u32 - 1,
             first_cell: self.cells.len() as u32,
             operation,
+            is_second_half: false,
             ordinal,
         };
         let images = usize::from(operation.has_before()) + usize::from(operation.has_after());
@@ -151,6 +153,13 @@ impl Rows {
     /// Drops every row after the first `len`, as when a later row of their message is bad.
     pub fn truncate(&mut self, len: usize) {
         self.heads.truncate(len);
+    }
+
+    /// Says that the last two rows, a delete and an insert, were one update of a key.
+    pub fn mark_second_half(&mut self) {
+        if let Some(head) = self.heads.last_mut() {
+            head.is_second_half = true;
+        }
     }
 
     /// The number of rows.
@@ -283,6 +292,13 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn operation(&self) -> Operation {
         self.head.operation
+    }
+
+    /// Whether this insert and the delete before it were one update, which another tool split.
+    /// The deleted row then has the values that are unknown here.
+    #[inline]
+    pub fn is_second_half(&self) -> bool {
+        self.head.is_second_half
     }
 
     /// The row before an update or delete.

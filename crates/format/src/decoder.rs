@@ -80,7 +80,8 @@ impl Decoder {
 
     /// Whether it is time to [`take`](Self::take): the batch is full, or nothing can join it.
     pub fn is_due(&self) -> bool {
-        !self.alone.is_empty() || self.bytes() >= BATCH_BYTES
+        let limit = if self.debezium.may_continue() { 2 * BATCH_BYTES } else { BATCH_BYTES };
+        !self.alone.is_empty() || self.bytes() >= limit
     }
 
     /// The events of every message so far.

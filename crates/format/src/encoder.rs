@@ -145,6 +145,7 @@ impl Encoder {
             source: &row.stream.source,
             now: self.now,
             has_schemas: self.options.has_schemas(row.row.message()),
+            was_record: false,
             was_too_large: false,
         }
     }
@@ -202,6 +203,7 @@ impl Encoder {
             source: "",
             now: now(),
             has_schemas: self.options.has_schemas(None),
+            was_record: true,
             was_too_large: false,
         };
         self.write_key(&outgoing, delivery.key.as_deref())?;

@@ -24,6 +24,8 @@ pub(crate) struct Outgoing<'a> {
     pub now: u64,
     /// Kafka Connect's schemas go with it.
     pub has_schemas: bool,
+    /// It was a record, in which a field may simply be absent.
+    pub was_record: bool,
     /// It was cut down to its key.
     pub was_too_large: bool,
 }

@@ -56,8 +56,12 @@ impl Version {
         *self.mysql_type == *envelope.json(envelope.mysql_type)
             && *self.pk_names == *envelope.json(envelope.pk_names)
             && *self.notes == *envelope.json(envelope.table_notes)
-            // Other codes follow the size of unsigned values, and mean nothing here.
-            && (!self.has_labels || *self.sql_type == *envelope.json(envelope.sql_type))
+            && (!self.has_labels || self.agrees_with(envelope.json(envelope.sql_type)))
+    }
+
+    /// Only the codes of ENUM and SET matter; others change with the size of unsigned values.
+    fn agrees_with(&self, sql_type: &str) -> bool {
+        *self.sql_type == *sql_type || self.readings == readings(self.schema(), sql_type)
     }
 
     pub fn new(envelope: &Envelope<'_>) -> Result<Self> {
@@ -74,7 +78,6 @@ impl Version {
         let mut schema =
             TableSchema { name, columns, flavor, key_only_before, ..TableSchema::default() };
         set_key(&mut schema, &key_names(envelope)?)?;
-        let codes = Json::parse(envelope.json(envelope.sql_type).as_bytes()).unwrap_or_default();
         let is_open_ended = |position: &usize| {
             let column = &schema.columns[*position];
             fraction(&column.data_type) == Some(0) && !column.declared.contains('(')
@@ -84,7 +87,7 @@ impl Version {
             mysql_type: envelope.json(envelope.mysql_type).into(),
             pk_names: envelope.json(envelope.pk_names).into(),
             notes: notes.into(),
-            readings: schema.columns.iter().map(|column| reading(column, &codes)).collect(),
+            readings: readings(&schema, envelope.json(envelope.sql_type)),
             has_labels: schema.columns.iter().any(|column| labels(&column.data_type).is_some()),
             open_ended: (0..schema.columns.len()).filter(is_open_ended).collect(),
             schemas: vec![Arc::new(schema)],
@@ -175,6 +178,11 @@ pub(super) fn labels(data_type: &DataType) -> Option<&[String]> {
         DataType::Enum { labels } | DataType::Set { labels } if !labels.is_empty() => Some(labels),
         _ => None,
     }
+}
+
+fn readings(schema: &TableSchema, sql_type: &str) -> Box<[Reading]> {
+    let codes = Json::parse(sql_type.as_bytes()).unwrap_or_default();
+    schema.columns.iter().map(|column| reading(column, &codes)).collect()
 }
 
 fn reading(column: &Column, codes: &Json) -> Reading {

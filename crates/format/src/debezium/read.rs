@@ -26,6 +26,8 @@ pub(crate) struct Reader {
     key_scanner: KeyScanner,
     key_names: Vec<String>,
     images: Images,
+    /// The LSN of the last row, if that was a PostgreSQL delete.
+    deleted_at: Option<u64>,
 }
 
 /// One version of a table, known by the text of its schema and by its key.
@@ -96,7 +98,27 @@ impl Reader {
             after: image(envelope.after.filter(|_| operation.has_after())),
         };
         rows.begin_message(place, input.kept(Some(format)));
-        self.read_row(&change, rows).map(|()| Decoded::Rows)
+        self.read_row(&change, rows)?;
+        self.pair_halves(&change, rows);
+        Ok(Decoded::Rows)
+    }
+
+    /// Whether the next row could be the second half of the last, and so belongs in its batch.
+    pub fn may_continue(&self) -> bool {
+        self.deleted_at.is_some()
+    }
+
+    /// Debezium sends a change of key as a delete and an insert, which share their LSN.
+    fn pair_halves(&mut self, change: &Change<'_>, rows: &mut Rows) {
+        let (input, deleted_at) = (change.input, self.deleted_at.take());
+        let lsn = || input.envelope.number(input.member(input.envelope.source, "lsn"));
+        match change.operation {
+            Operation::Delete if change.flavor == Flavor::Postgres => self.deleted_at = lsn(),
+            Operation::Insert if deleted_at.is_some() && deleted_at == lsn() => {
+                rows.mark_second_half();
+            }
+            _ => {}
+        }
     }
 
     /// Notes the key's fields that are columns, without allocating while they stay as short.

@@ -69,6 +69,7 @@ impl Writer {
         let unknowns = match style {
             Some(_) => Unknowns::Refuse,
             None if has_schemas => Unknowns::MarkOrRefuse,
+            None if row.was_record => Unknowns::Omit,
             None => Unknowns::MarkOrOmit,
         };
         let before = row.before.filter(|_| !says_nothing_new(row));

@@ -109,6 +109,20 @@ fn interleaved_versions_keep_their_schemas() {
 }
 
 #[test]
+fn the_type_code_says_whether_an_enum_is_a_number() {
+    let coded = |codes: &str| {
+        ticdc_insert("enum('2','1')", "2".into()).replacen(
+            '{',
+            &format!(r#"{{"sqlType":{codes},"#),
+            1,
+        )
+    };
+    let rows = decode_rows(&[r#"{"v":4}"#, r#"{"v":12}"#, r#"{"v":4,"other":5}"#].map(coded));
+    assert_eq!(rows.iter().flat_map(cells).collect::<Vec<_>>(), ["1", "2", "1"]);
+    assert_eq!(rows.schemas().len(), 2);
+}
+
+#[test]
 fn a_bare_time_type_takes_its_digits_from_the_values() {
     let values = [json!(null), json!("2024-01-02 03:04:05.600"), json!(null)];
     let rows = decode_rows(&values.map(|value| ticdc_insert("datetime", value)));

@@ -175,3 +175,14 @@ fn a_message_keeps_its_schema_unless_the_sink_says_otherwise() {
     let settings = json!({"format": "debezium-json", "schemas": false});
     assert_eq!(send(settings, &deliver(&rows, true)).unwrap()[0].json()["after"]["price"], 19.9);
 }
+
+#[test]
+fn a_delete_and_an_insert_with_one_lsn_are_halves() {
+    let change = |(op, lsn)| {
+        from_postgres(op, json!({"id": 1}), json!({"id": 2}))
+            .replace(r#""ts_ms":3"#, &format!(r#""lsn":{lsn}"#))
+    };
+    let rows = decode_rows(&[("d", 5), ("c", 5), ("c", 5), ("d", 6), ("c", 7)].map(change));
+    let halves: Vec<_> = rows.iter().map(|row| row.is_second_half()).collect();
+    assert_eq!(halves, [false, true, false, false, false]);
+}

@@ -47,7 +47,11 @@ fn messages_written_afresh_have_equal_values() {
             // These have several spellings in Debezium; the cells above show that they agree.
             if !matches!(
                 column.data_type,
-                DataType::Other(_) | DataType::Numeric | DataType::Geometry | DataType::Timestamp { .. }
+                DataType::Other(_)
+                    | DataType::Numeric
+                    | DataType::Bit { length: 64 }
+                    | DataType::Geometry
+                    | DataType::Timestamp { .. }
             ) {
                 let name = &column.name;
                 assert_eq!(

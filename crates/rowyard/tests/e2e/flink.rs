@@ -57,7 +57,8 @@ fn flink_rebuilds_the_source_from_native_and_ticdc_topics() {
     let (Some(db), Some(kafka)) = (Database::shared(Kind::Mysql), Kafka::shared()) else { return };
     let start = db.position();
     db.execute(SHOP);
-    let [canal, debezium, ticdc] = ["canal", "debezium", "ticdc"].map(|name| kafka.topic_name(name));
+    let [canal, debezium, ticdc] =
+        ["canal", "debezium", "ticdc"].map(|name| kafka.topic_name(name));
     let tables = db.table("*");
 
     let route = |sink, prefix| json!({"tables": tables, "sink": sink, "target": format!("{prefix}_{{table}}")});
@@ -85,7 +86,8 @@ fn flink_rebuilds_the_source_from_native_and_ticdc_topics() {
     let sink = format!("{}/{ticdc}?protocol=canal-json&partition-num=3", kafka.url());
     let arguments = ["run", "changefeed.toml", "--until-end", "--source", &source, "--sink", &sink];
     rowyard.run(&arguments).assert_success();
-    let has_ddl = |prefix| kafka.read(&format!("{prefix}_orders")).iter().any(|m| m.json()["isDdl"] == true);
+    let has_ddl =
+        |prefix| kafka.read(&format!("{prefix}_orders")).iter().any(|m| m.json()["isDdl"] == true);
     assert_eq!((has_ddl(&canal), has_ddl(&ticdc)), (false, true));
 
     let jobs = [
@@ -93,7 +95,8 @@ fn flink_rebuilds_the_source_from_native_and_ticdc_topics() {
         job(&kafka, &debezium, "debezium-json", ""),
         job(&kafka, &ticdc, "canal-json", ", 'canal-json.ignore-parse-errors' = 'true'"),
     ];
-    let expected = [db.sorted_rows(ORDERS_IN_MYSQL), db.sorted_rows("SELECT id, name FROM customers")];
+    let expected =
+        [db.sorted_rows(ORDERS_IN_MYSQL), db.sorted_rows("SELECT id, name FROM customers")];
     assert_eq!(flink_sql(&jobs.concat()), vec![expected; 3].concat());
 }
 
@@ -141,11 +144,15 @@ pipeline:
     rowyard.write("pipeline.yaml", pipeline);
     let run = || _ = rowyard.run(&["run", "pipeline.yaml", "--until-end"]).assert_success();
     run();
-    db.execute("UPDATE cart SET total = 19.90 WHERE id = 7; UPDATE cart SET total = 2 WHERE id = 7");
+    db.execute(
+        "UPDATE cart SET total = 19.90 WHERE id = 7; UPDATE cart SET total = 2 WHERE id = 7",
+    );
     run();
 
     let row = |total| {
-        format!(r#"{{"id":7,"zone":"eu","total":{total},"at":"2025-03-01 12:00:00.5","region":"EU"}}"#)
+        format!(
+            r#"{{"id":7,"zone":"eu","total":{total},"at":"2025-03-01 12:00:00.5","region":"EU"}}"#
+        )
     };
     let message = |before: &str, after: &str, op| {
         let source = r#""source":{"db":"lake","table":"cart"}"#;
@@ -158,6 +165,7 @@ pipeline:
             .with_header("tableName", "cart")
     };
     let (old, new) = (row("1E+2"), row("19.9"));
-    let expected = [message("null", &old, "c"), message(&old, &new, "u"), message(&new, "null", "d")];
+    let expected =
+        [message("null", &old, "c"), message(&old, &new, "u"), message(&new, "null", "d")];
     assert_eq!(kafka.read(&topic), expected);
 }

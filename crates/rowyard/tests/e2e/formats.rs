@@ -40,7 +40,8 @@ fn debezium_samples_are_written_back_equal() {
         });
         rowyard.write("pipeline.yaml", config.to_string());
         rowyard.run(&RUN).assert_success();
-        let is_row = |value: &Value| ["c", "u", "d", "r"].iter().any(|op| payload(value)["op"] == *op);
+        let is_row =
+            |value: &Value| ["c", "u", "d", "r"].iter().any(|op| payload(value)["op"] == *op);
         let values = sample_lines(&path).into_iter().map(|mut line| line["value"].take());
         let expected: Vec<_> = values.filter(is_row).collect();
         assert_eq!(rowyard.read_json_lines("out/all.jsonl"), expected, "{}", path.display());
@@ -81,21 +82,42 @@ fn a_converted_topic_has_keys_with_schemas_and_tombstones() {
 fn expectations(sample: &str) -> &'static [(&'static str, &'static str)] {
     match sample {
         "mysql-with-schemas" => &[
-            ("u32, money, pg_typeof(money), pg_typeof(i8) FROM numbers WHERE id = 3", "2147483648|-0.01|numeric|smallint"),
-            ("d, dt3, t0, pg_typeof(d), pg_typeof(ts6) FROM times WHERE id = 2", "1000-01-01|1969-12-31 23:59:59.999|-838:59:59|date|timestamp with time zone"),
+            (
+                "u32, money, pg_typeof(money), pg_typeof(i8) FROM numbers WHERE id = 3",
+                "2147483648|-0.01|numeric|smallint",
+            ),
+            (
+                "d, dt3, t0, pg_typeof(d), pg_typeof(ts6) FROM times WHERE id = 2",
+                "1000-01-01|1969-12-31 23:59:59.999|-838:59:59|date|timestamp with time zone",
+            ),
             ("bl, e, j::jsonb->'i' FROM strings WHERE id = 1", r"\x000102feff|large|2"),
-            ("string_agg(id::text, ' ' ORDER BY id), max(tier) FROM customers", "1 4 30|5000000000"),
+            (
+                "string_agg(id::text, ' ' ORDER BY id), max(tier) FROM customers",
+                "1 4 30|5000000000",
+            ),
         ],
         "postgres-with-schemas" => &[
-            ("price, free, cash, flag FROM numbers WHERE id = 1", "99999999.99|12345678901234567890.123456789|1234.56|t"),
-            ("d, ts3, pg_typeof(t6), pg_typeof(span) FROM times WHERE id = 3", "infinity|infinity|time without time zone|interval"),
+            (
+                "price, free, cash, flag FROM numbers WHERE id = 1",
+                "99999999.99|12345678901234567890.123456789|1234.56|t",
+            ),
+            (
+                "d, ts3, pg_typeof(t6), pg_typeof(span) FROM times WHERE id = 3",
+                "infinity|infinity|time without time zone|interval",
+            ),
             ("d, extract(year FROM tstz) FROM times WHERE id = 5", "0044-03-15 BC|-44"),
             ("pg_typeof(u), p, b FROM strings WHERE id = 1", r"uuid|(1.5,-2)|\x000102feff"),
-            ("texts, prices, pg_typeof(dates) FROM arrays WHERE id = 1", r#"{"a,b","q\"q","NULL",NULL,"",😀,"{x}"}|{1.10,-2.20}|date[]"#),
+            (
+                "texts, prices, pg_typeof(dates) FROM arrays WHERE id = 1",
+                r#"{"a,b","q\"q","NULL",NULL,"",😀,"{x}"}|{1.10,-2.20}|date[]"#,
+            ),
             ("id, n, length(body), length(bin) FROM toasted", "2|1|2500|2500"),
         ],
         "mysql-no-schemas" => &[
-            ("i64, money, pg_typeof(i8), pg_typeof(f32), bit1 FROM numbers WHERE id = 3", "9007199254740993|/w==|bigint|numeric|t"),
+            (
+                "i64, money, pg_typeof(i8), pg_typeof(f32), bit1 FROM numbers WHERE id = 3",
+                "9007199254740993|/w==|bigint|numeric|t",
+            ),
             ("string_agg(id::text, ' ' ORDER BY id) FROM customers", "1 4 30"),
         ],
         "postgres-no-schemas" => &[
@@ -123,7 +145,8 @@ fn debezium_samples_land_in_postgres() {
         let sample = path.file_stem().unwrap().to_str().unwrap();
         let emptied = [("count(*) FROM order_lines", "0"), ("count(*) FROM no_key", "0")];
         for (query, expected) in expectations(sample).iter().chain(&emptied) {
-            let cells: Vec<_> = db.rows(&format!("SELECT {query}")).concat().into_iter().flatten().collect();
+            let cells: Vec<_> =
+                db.rows(&format!("SELECT {query}")).concat().into_iter().flatten().collect();
             assert_eq!(cells.join("|"), *expected, "{sample}: {query}");
         }
     }
