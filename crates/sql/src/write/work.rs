@@ -81,11 +81,15 @@ impl Work {
     /// has the values that the source did not send.
     fn add_rows(&mut self, content: u32, list: &RowList) {
         self.events.reserve(list.deliveries.len());
+        let is_second_half = |delivery: &RowDelivery| {
+            list.rows.get(delivery.row as usize).is_some_and(|row| row.is_second_half())
+        };
         let mut deliveries = (0..).zip(&list.deliveries).peekable();
         while let Some((item, first)) = deliveries.next() {
             let second = deliveries.next_if(|(_, next)| {
                 (first.operation, next.operation) == (Operation::Delete, Operation::Insert)
-                    && (first.row, first.stream) == (next.row, next.stream)
+                    && first.stream == next.stream
+                    && (first.row == next.row || first.row + 1 == next.row && is_second_half(next))
             });
             self.events.push(Event {
                 content,
