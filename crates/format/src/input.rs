@@ -52,8 +52,7 @@ pub(crate) fn arrange(
         let is_named = |position: &usize| member.name.is(text, &schema.columns[*position].name);
         let Some(position) = (next..slots.len()).chain(0..next).find(is_named) else {
             return Err(FormatError::malformed(format!(
-                "a row of {} has the column `{}`, but the message gives no type for it",
-                schema.name,
+                "a row has the column `{}`, but the message gives no type for it",
                 member.name.text(text)
             )));
         };

@@ -22,6 +22,7 @@ mod options;
 mod output;
 mod raw;
 mod render;
+mod shared;
 mod time;
 mod type_name;
 mod writer;

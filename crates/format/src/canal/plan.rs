@@ -1,8 +1,10 @@
 //! The parts of a table's canal-json messages that are the same in every row.
 
+use std::convert::Infallible;
 use std::ops::Range;
+use std::sync::Arc;
 
-use rowyard_event::{Cell, Column, DataType, Image, TableSchema};
+use rowyard_event::{Cell, Column, DataType, Image, TableName, TableSchema};
 use rowyard_settings::FormatStyle;
 
 use super::table::{TableNotes, labels};
@@ -10,14 +12,43 @@ use super::{NUMBERED_ENUM, NUMBERED_SET};
 use crate::object::ObjectPlan;
 use crate::output::{Append, Quoting};
 use crate::render::Render;
+use crate::shared::Shared;
 use crate::type_name;
+
+/// A table's quoted names, and what it shares with others.
+pub(super) struct TablePlan {
+    names: Box<[u8]>,
+    table_start: usize,
+    pub plan: Arc<Plan>,
+}
+
+impl TablePlan {
+    pub fn new(
+        schema: &TableSchema,
+        style: Option<FormatStyle>,
+        plans: &mut Shared<TableSchema, Plan>,
+    ) -> Self {
+        let mut names = Vec::new();
+        Quoting::of(style).write(schema.name.schema.as_bytes(), &mut names);
+        let table_start = names.len();
+        Quoting::of(style).write(schema.name.table.as_bytes(), &mut names);
+        let name = TableName { catalog: schema.name.catalog.clone(), ..TableName::default() };
+        let shape = TableSchema { name, ..schema.clone() };
+        let Ok(plan) = plans.get(shape, || Ok::<_, Infallible>(Plan::new(schema, style)));
+        Self { names: names.into(), table_start, plan }
+    }
+
+    /// The database and the table.
+    #[inline]
+    pub fn names(&self) -> (&[u8], &[u8]) {
+        self.names.split_at(self.table_start)
+    }
+}
 
 pub(super) struct Plan {
     pub object: ObjectPlan,
     /// Every fragment, end to end, so that a row touches little memory.
     text: Vec<u8>,
-    database: Range<usize>,
-    table: Range<usize>,
     pk_names: Range<usize>,
     mysql_type: Range<usize>,
     sql_type: Range<usize>,
@@ -36,7 +67,7 @@ struct Promotion {
 }
 
 impl Plan {
-    pub fn new(schema: &TableSchema, style: Option<FormatStyle>) -> Self {
+    fn new(schema: &TableSchema, style: Option<FormatStyle>) -> Self {
         let quoting = Quoting::of(style);
         let is_sent =
             |(_, c): &(usize, &Column)| !c.is_virtual || style != Some(FormatStyle::Ticdc);
@@ -50,8 +81,6 @@ impl Plan {
         let mut promotions = Vec::new();
         Self {
             object: ObjectPlan::new(columns(), quoting, |column| render(schema, column, style)),
-            database: fragment(&mut |out| quoting.write(schema.name.schema.as_bytes(), out)),
-            table: fragment(&mut |out| quoting.write(schema.name.table.as_bytes(), out)),
             pk_names: fragment(&mut |out| write_key_names(schema, style, out)),
             sql_type: fragment(&mut |out| {
                 out.join(b"{}", columns(), |(position, column), out| {
@@ -79,16 +108,6 @@ impl Plan {
     #[inline]
     fn get(&self, range: &Range<usize>) -> &[u8] {
         self.text.get(range.clone()).unwrap_or_default()
-    }
-
-    #[inline]
-    pub fn database(&self) -> &[u8] {
-        self.get(&self.database)
-    }
-
-    #[inline]
-    pub fn table(&self) -> &[u8] {
-        self.get(&self.table)
     }
 
     #[inline]

@@ -3,17 +3,19 @@ use std::sync::Arc;
 use rowyard_event::json::Slice;
 use rowyard_event::{Cell, Events, Format, Operation, Place, Rows, TableName, TableSchema};
 
-use super::table::{Reading, Version, key_names};
+use super::table::{Reading, Shape, Version, key_names};
 use crate::by_table::ByTable;
 use crate::ddl;
 use crate::envelope::Member;
 use crate::error::{FormatError, Result};
 use crate::infer::{Guesses, Sample};
 use crate::input::{Decoded, Input, arrange, bad_value, only_a_key};
+use crate::shared::Shared;
 
 #[derive(Default)]
 pub(crate) struct Reader {
     tables: ByTable<Version>,
+    shapes: Shared<String, Shape>,
     guesses: Guesses,
     images: Images,
 }
@@ -40,7 +42,7 @@ impl Reader {
     pub fn types(&self, database: &str, table: &str) -> Option<(&str, &str)> {
         self.tables
             .latest(database, table)
-            .map(|version| (&*version.sql_type, &*version.mysql_type))
+            .map(|version| (&*version.shape.sql_type, &*version.shape.mysql_type))
     }
 
     pub fn read(&mut self, input: &Input<'_>, rows: &mut Rows) -> Result<Decoded> {
@@ -105,12 +107,12 @@ impl Reader {
         }
         self.tables.with(
             (&database, &table),
-            |version| version.describes(envelope),
-            |_| Version::new(envelope),
+            |version| version.shape.describes(envelope),
+            |_| Version::new(envelope, &mut self.shapes),
             |version| {
-                images.arrange(version.schema(), change)?;
+                images.arrange(&version.shape.schema, change)?;
                 version.follow_digits(&images.data, &images.old, envelope.text);
-                images.push(version.schema(), &version.readings, change, rows)
+                images.push(version.schema(), &version.shape.readings, change, rows)
             },
         )
     }

@@ -12,6 +12,7 @@ use crate::by_table::recall;
 use crate::envelope::Envelope;
 use crate::error::{FormatError, Result};
 use crate::input::{push_text, set_key, write_text};
+use crate::shared::Shared;
 use crate::{number, type_name};
 
 /// `_table`: what canal-json has no field for, written when it is not a plain MySQL table.
@@ -36,8 +37,15 @@ pub(super) enum Reading {
     Numbered,
 }
 
-/// One version of a table, known by the text of the fields that describe it.
+/// One version of a table.
 pub(super) struct Version {
+    pub shape: Arc<Shape>,
+    /// The schema for each count of its times' fractional digits; the current one first.
+    schemas: Vec<Arc<TableSchema>>,
+}
+
+/// A table without its name, known by the text of the fields that describe it.
+pub(super) struct Shape {
     pub sql_type: Box<str>,
     pub mysql_type: Box<str>,
     pk_names: Box<str>,
@@ -46,11 +54,11 @@ pub(super) struct Version {
     has_labels: bool,
     /// Time columns whose type does not say how many fractional digits they have.
     open_ended: Box<[usize]>,
-    /// The schema for each count of those digits; the current one first.
-    schemas: Vec<Arc<TableSchema>>,
+    /// The first table that had it.
+    pub schema: TableSchema,
 }
 
-impl Version {
+impl Shape {
     #[inline]
     pub fn describes(&self, envelope: &Envelope<'_>) -> bool {
         *self.mysql_type == *envelope.json(envelope.mysql_type)
@@ -61,10 +69,10 @@ impl Version {
 
     /// Only the codes of ENUM and SET matter; others change with the size of unsigned values.
     fn agrees_with(&self, sql_type: &str) -> bool {
-        *self.sql_type == *sql_type || self.readings == readings(self.schema(), sql_type)
+        *self.sql_type == *sql_type || self.readings == readings(&self.schema, sql_type)
     }
 
-    pub fn new(envelope: &Envelope<'_>) -> Result<Self> {
+    fn new(envelope: &Envelope<'_>) -> Result<Self> {
         let notes = envelope.json(envelope.table_notes);
         let TableNotes { flavor, catalog, key_only_before } = match notes {
             "" => TableNotes::default(),
@@ -90,8 +98,21 @@ impl Version {
             readings: readings(&schema, envelope.json(envelope.sql_type)),
             has_labels: schema.columns.iter().any(|column| labels(&column.data_type).is_some()),
             open_ended: (0..schema.columns.len()).filter(is_open_ended).collect(),
-            schemas: vec![Arc::new(schema)],
+            schema,
         })
+    }
+}
+
+impl Version {
+    pub fn new(envelope: &Envelope<'_>, shapes: &mut Shared<String, Shape>) -> Result<Self> {
+        let fields =
+            [envelope.sql_type, envelope.mysql_type, envelope.pk_names, envelope.table_notes];
+        let shape = shapes
+            .get(fields.map(|field| envelope.json(field)).join("\0"), || Shape::new(envelope))?;
+        let mut schema = shape.schema.clone();
+        schema.name.schema = envelope.string(envelope.database).into_owned();
+        schema.name.table = envelope.string(envelope.table).into_owned();
+        Ok(Self { shape, schemas: vec![Arc::new(schema)] })
     }
 
     #[inline]
@@ -111,14 +132,14 @@ impl Version {
                 as u8)
         };
         let fits = |schema: &Arc<TableSchema>| {
-            self.open_ended.iter().all(|position| {
+            self.shape.open_ended.iter().all(|position| {
                 let digits = fraction(&schema.columns[*position].data_type);
                 seen(*position).is_none_or(|seen| Some(seen) == digits)
             })
         };
         let Ok(_) = recall(&mut self.schemas, fits, |current| {
             let mut schema = current.map(|current| (**current).clone()).unwrap_or_default();
-            for position in &self.open_ended {
+            for position in &self.shape.open_ended {
                 if let (Some(seen), Some(digits)) =
                     (seen(*position), fraction_mut(&mut schema.columns[*position].data_type))
                 {

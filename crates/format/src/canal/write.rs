@@ -4,22 +4,26 @@ use rowyard_event::{
 use rowyard_settings::FormatStyle;
 use std::sync::Arc;
 
-use super::plan::Plan;
+use super::plan::{Plan, TablePlan};
 use crate::error::Result;
 use crate::object::Unknowns;
 use crate::options::Options;
 use crate::output::{Append, Outgoing, Quoting};
+use crate::shared::Shared;
 
 pub(crate) struct Writer {
     options: Options,
-    plans: ByIdentity<TableSchema, Plan>,
+    tables: ByIdentity<TableSchema, TablePlan>,
+    plans: Shared<TableSchema, Plan>,
 }
 
 /// One row with all that its layout needs.
 struct Layout<'a> {
     plan: &'a Plan,
+    database: &'a [u8],
+    table: &'a [u8],
     row: &'a Outgoing<'a>,
-    options: &'a Options,
+    options: Options,
     data: Image<'a>,
     old: Option<Image<'a>>,
     /// Some cells of `old` are unknown, so a missing one cannot mean an unchanged one.
@@ -28,7 +32,12 @@ struct Layout<'a> {
 
 impl Writer {
     pub fn new(options: Options) -> Self {
-        Self { options, plans: ByIdentity::default() }
+        Self { options, tables: ByIdentity::default(), plans: Shared::default() }
+    }
+
+    #[inline]
+    fn table(&mut self, schema: &Arc<TableSchema>) -> &TablePlan {
+        self.tables.get(schema, || TablePlan::new(schema, self.options.style, &mut self.plans))
     }
 
     /// Whether a canal-json message is as this sink's options would have it.
@@ -39,8 +48,7 @@ impl Writer {
             None => true,
             Some(FormatStyle::Canal) => is_alibabas,
             Some(FormatStyle::Ticdc) => {
-                let mut is_bare = |s| self.plans.get(s, || Plan::new(s, style)).has_bare_types;
-                !is_alibabas && schema.is_none_or(&mut is_bare)
+                !is_alibabas && schema.is_none_or(|schema| self.table(schema).plan.has_bare_types)
             }
             Some(_) => false,
         };
@@ -49,11 +57,13 @@ impl Writer {
     }
 
     pub fn row(&mut self, row: &Outgoing<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let options = &self.options;
-        let plan = self.plans.get(row.schema, || Plan::new(row.schema, options.style));
+        let options = self.options;
+        let table = self.table(row.schema);
+        let (plan, (database, table)) = (&*table.plan, table.names());
         let old = row.before.filter(|_| row.after.is_some());
         let is_partial = old.is_some_and(|old| old.cells().any(|cell| cell == Cell::Unknown));
-        let layout = Layout { plan, row, options, data: row.image()?, old, is_partial };
+        let layout =
+            Layout { plan, database, table, row, options, data: row.image()?, old, is_partial };
         match options.style {
             Some(FormatStyle::Flink) => layout.write_flinks(out),
             Some(FormatStyle::Canal) => layout.write_alibabas(out),
@@ -97,8 +107,8 @@ impl Layout<'_> {
     #[inline]
     fn write_ticdcs(&self, out: &mut Vec<u8>) -> Result<()> {
         let plan = self.plan;
-        out.put(br#"{"id":0,"database":"#).put(plan.database());
-        out.put(br#","table":"#).put(plan.table()).put(br#","pkNames":"#).put(plan.pk_names());
+        out.put(br#"{"id":0,"database":"#).put(self.database);
+        out.put(br#","table":"#).put(self.table).put(br#","pkNames":"#).put(plan.pk_names());
         out.put(br#","isDdl":false,"type":"#).put(self.kind());
         out.put(br#","es":"#).integer(self.row.commit_millis());
         out.put(br#","ts":"#).integer(self.row.now).put(br#","sql":"","sqlType":"#);
@@ -113,13 +123,13 @@ impl Layout<'_> {
     fn write_alibabas(&self, out: &mut Vec<u8>) -> Result<()> {
         let plan = self.plan;
         self.write_data(out.put(br#"{"data":"#))?;
-        out.put(br#","database":"#).put(plan.database());
+        out.put(br#","database":"#).put(self.database);
         out.put(br#","es":"#).integer(self.row.commit_millis());
         out.put(br#","id":0,"isDdl":false,"mysqlType":"#).put(plan.mysql_type());
         self.write_old(out.put(br#","old":"#))?;
         out.put(br#","pkNames":"#).put(plan.pk_names()).put(br#","sql":"","sqlType":"#);
         plan.write_sql_type(self.data, out);
-        out.put(br#","table":"#).put(plan.table()).put(br#","ts":"#).integer(self.row.now);
+        out.put(br#","table":"#).put(self.table).put(br#","ts":"#).integer(self.row.now);
         out.put(br#","type":"#).put(self.kind());
         self.write_end(out);
         Ok(())
@@ -129,8 +139,8 @@ impl Layout<'_> {
         let plan = self.plan;
         self.write_old(out.put(br#"{"old":"#))?;
         self.write_data(out.put(br#","data":"#))?;
-        out.put(br#","type":"#).put(self.kind()).put(br#","database":"#).put(plan.database());
-        out.put(br#","table":"#).put(plan.table()).put(br#","pkNames":"#).put(plan.pk_names());
+        out.put(br#","type":"#).put(self.kind()).put(br#","database":"#).put(self.database);
+        out.put(br#","table":"#).put(self.table).put(br#","pkNames":"#).put(plan.pk_names());
         self.write_end(out);
         Ok(())
     }

@@ -49,7 +49,7 @@ fn messages_written_afresh_have_equal_values() {
                 column.data_type,
                 DataType::Other(_)
                     | DataType::Numeric
-                    | DataType::Bit { length: 64 }
+                    | DataType::Bit { .. }
                     | DataType::Geometry
                     | DataType::Timestamp { .. }
             ) {

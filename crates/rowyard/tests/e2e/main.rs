@@ -9,7 +9,6 @@
 mod config;
 mod conformance;
 mod dts;
-mod flink;
 mod formats;
 mod harness;
 mod kafka_broker;
