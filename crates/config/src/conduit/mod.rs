@@ -1,11 +1,104 @@
 //! Conduit pipeline files.
 
+mod destination;
+mod documents;
+mod environment;
+mod generator;
+mod kafka;
+mod pipeline;
+mod postgres;
+mod processor;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::Pipeline;
 use crate::context::Context;
-use crate::diagnostic::{Diagnostic, Result, Text};
+use crate::diagnostic::{Diagnostic, Notes, Result, Text};
+use crate::tree::Node;
 
-pub(crate) fn read(_text: &Arc<Text>, _context: &Context<'_>) -> Result<Vec<Pipeline>> {
-    Err(Diagnostic::new("Conduit files cannot be read yet"))
+/// The newest minor version of the file's layout.
+const LATEST_MINOR: u32 = 2;
+
+pub(crate) fn read(text: &Arc<Text>, context: &Context<'_>) -> Result<Vec<Pipeline>> {
+    let mut outcomes = Vec::new();
+    for document in documents::parse(text) {
+        match document.and_then(|(root, notes)| read_document(&root, notes, context)) {
+            Ok(pipelines) => outcomes.extend(pipelines),
+            Err(fault) => outcomes.push(Err(fault)),
+        }
+    }
+    keep_sound(outcomes)
+}
+
+/// Leaves out the faulty pipelines and all that share an id, with a warning for each. If none
+/// remains, the first fault refuses the config.
+pub(crate) fn keep_sound(outcomes: Vec<Result<Pipeline>>) -> Result<Vec<Pipeline>> {
+    let mut uses = HashMap::new();
+    for pipeline in outcomes.iter().flatten() {
+        *uses.entry(pipeline.name.clone()).or_insert(0) += 1;
+    }
+    let (mut sound, mut faults) = (Vec::new(), Vec::new());
+    for outcome in outcomes {
+        match outcome {
+            Ok(pipeline) if uses.get(&pipeline.name) == Some(&1) => sound.push(pipeline),
+            Ok(Pipeline { name, .. }) => faults.push(
+                Diagnostic::new(format!("several pipelines have the id `{name}`"))
+                    .fix("give each its own"),
+            ),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    let Some(first) = sound.first_mut() else {
+        return faults.into_iter().next().map_or(Ok(sound), Err);
+    };
+    first.warnings.extend(faults.into_iter().map(|fault| Diagnostic {
+        message: format!("a pipeline is skipped: {}", fault.message),
+        ..fault
+    }));
+    Ok(sound)
+}
+
+fn read_document(
+    root: &Node,
+    mut notes: Notes,
+    context: &Context<'_>,
+) -> Result<Vec<Result<Pipeline>>> {
+    let mut fields = root.fields()?;
+    let minor = minor_version(root, fields.get("version"), &mut notes)?;
+    let nodes = fields.list("pipelines")?;
+    notes.warnings.extend(fields.unknown());
+    let mut names = Vec::new();
+    let mut pipelines: Vec<_> =
+        nodes.iter().map(|node| pipeline::read(node, minor, &mut names, context)).collect();
+    if let Some(first) = pipelines.iter_mut().flatten().next() {
+        first.add_notes(notes);
+    }
+    Ok(pipelines)
+}
+
+fn minor_version(root: &Node, version: Option<&Node>, notes: &mut Notes) -> Result<u32> {
+    let fix = "write `version: \"2.2\"`";
+    let Some(node) = version else {
+        notes.warn(&root.span, "there is no `version`, so 2.2 is assumed", fix);
+        return Ok(LATEST_MINOR);
+    };
+    let written = node.text()?.trim();
+    let numbers: Option<Vec<u32>> = written.split('.').map(|part| part.parse().ok()).collect();
+    match numbers.as_deref() {
+        Some([2]) => Ok(0),
+        Some([2, minor, ..]) if *minor <= LATEST_MINOR => Ok(*minor),
+        Some([2, ..]) => {
+            notes.warn(&node.span, format!("version {written} is read as 2.2"), fix);
+            Ok(LATEST_MINOR)
+        }
+        Some([1, ..]) => Err(node
+            .error("Conduit's version 1 layout is not supported")
+            .fix("make lists of its pipelines, connectors and processors, each with an `id`, and set version 2.2")),
+        _ => Err(node.error(format!("`{written}` is not a version of Conduit's file")).fix(fix)),
+    }
 }
