@@ -25,9 +25,11 @@ pub struct Overrides {
     pub sink: Option<String>,
 }
 
-/// Reads the pipelines in a file of any dialect. There is at least one.
+/// Reads the pipelines in a file of any dialect, or in a folder of Conduit files. There is at
+/// least one.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Vec<Pipeline>> {
-    load_from(path, path.parent().unwrap_or(Path::new("")), overrides)
+    let folder = if path.is_dir() { Some(path) } else { path.parent() };
+    load_from(path, folder.unwrap_or(Path::new("")), overrides)
 }
 
 /// The same, but relative paths stay as they are written.
@@ -41,7 +43,17 @@ pub fn load_str(text: &str, path: &Path, overrides: &Overrides) -> Result<Vec<Pi
 }
 
 fn load_from(path: &Path, folder: &Path, overrides: &Overrides) -> Result<Vec<Pipeline>> {
-    load_text(read_text(path)?, path, folder, overrides)
+    if !path.is_dir() {
+        return load_text(read_text(path)?, path, folder, overrides);
+    }
+    let overrides = Overrides { dialect: Some(Dialect::Conduit), ..overrides.clone() };
+    let outcomes = conduit::files_in(path)?.into_iter().flat_map(|file| {
+        match read_text(&file).and_then(|text| load_text(text, &file, folder, &overrides)) {
+            Ok(pipelines) => pipelines.into_iter().map(Ok).collect(),
+            Err(fault) => vec![Err(fault)],
+        }
+    });
+    conduit::keep_sound(outcomes.collect())
 }
 
 fn load_text(

@@ -47,7 +47,8 @@ pub(super) fn read(plugin: &Node, settings: &Node, notes: &mut Notes) -> Result<
             (SinkSettings { url, single_file, ..SinkSettings::default() }, Naming::None)
         }
         _ => {
-            let refusal = plugin.error(format!("the destination connector `{name}` is not supported"));
+            let refusal =
+                plugin.error(format!("the destination connector `{name}` is not supported"));
             return Err(refusal.suggest(name, &["kafka", "postgres", "file", "log"]));
         }
     };
@@ -69,7 +70,11 @@ fn log(fields: &mut Fields<'_>) -> Result<SinkSettings> {
 }
 
 /// Sets the sink's format, and returns the template if it is one.
-fn format(fields: &mut Fields<'_>, sink: &mut SinkSettings, notes: &mut Notes) -> Result<Option<Template>> {
+fn format(
+    fields: &mut Fields<'_>,
+    sink: &mut SinkSettings,
+    notes: &mut Notes,
+) -> Result<Option<Template>> {
     const OPTIONS: &str = "sdk.record.format.options";
     use MessageFormat::{DebeziumJson, Opencdc, Raw};
     let formats = [("opencdc/json", Opencdc), ("debezium/json", DebeziumJson), ("template", Raw)];
@@ -104,7 +109,11 @@ pub(super) fn body_steps(node: &Node, body: Template, naming: &mut Naming) -> Re
     const TOPIC: &str = "rowyard.topic";
     let after = FieldRef::parse(".Payload.After")?;
     let Naming::Template(topic) = naming else {
-        return Ok(vec![processor::step(node, None, RecordAction::Render { field: after, value: body })?]);
+        return Ok(vec![processor::step(
+            node,
+            None,
+            RecordAction::Render { field: after, value: body },
+        )?]);
     };
     // Both templates must see the payload as it was, so their outputs wait in the metadata.
     let stored = |key: &str| Template::parse(&format!("{{{{ index .Metadata {key:?} }}}}"));

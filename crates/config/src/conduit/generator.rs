@@ -40,7 +40,9 @@ pub(super) fn source(fields: &mut Fields<'_>) -> Result<Source> {
 
 fn rate(fields: &mut Fields<'_>) -> Result<Option<f64>> {
     match (settings::rate(fields, "rate")?, duration(fields, "readTime")?) {
-        (Some(_), Some(_)) => Err(fields.node.error("`rate` and `readTime` are both set").fix("keep `rate`")),
+        (Some(_), Some(_)) => {
+            Err(fields.node.error("`rate` and `readTime` are both set").fix("keep `rate`"))
+        }
         (rate, interval) => Ok(rate.or(interval.map(|interval| interval.as_secs_f64().recip()))),
     }
 }
@@ -60,7 +62,8 @@ fn collection(fields: &mut Fields<'_>, name: Option<&str>) -> Result<GeneratedCo
     }
     let types = ["int", "string", "time", "bool", "duration"].map(|name| (name, name));
     let declared = fields.prefixed(&format!("{prefix}format.options.")).into_iter();
-    let declared = declared.map(|(field, node)| Ok((field.to_owned(), node.choice(&types)?.to_owned())));
+    let declared =
+        declared.map(|(field, node)| Ok((field.to_owned(), node.choice(&types)?.to_owned())));
     collection.fields = Some(declared.collect::<Result<BTreeMap<_, _>>>()?);
     collection.raw = (kind == "raw").then_some(true);
     Ok(collection)

@@ -44,7 +44,11 @@ pub(super) fn source(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<Sourc
         tls,
         sasl,
         properties: Some(properties).filter(|properties| !properties.is_empty()),
-        start: Some(if flag(fields, "readFromBeginning")? { Start::Earliest } else { Start::Latest }),
+        start: Some(if flag(fields, "readFromBeginning")? {
+            Start::Earliest
+        } else {
+            Start::Latest
+        }),
         group: fields.string("groupID")?,
         format: Some(MessageFormat::Raw),
         ..SourceSettings::default()
@@ -53,13 +57,25 @@ pub(super) fn source(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<Sourc
     Ok(Source { settings, collections: topics, ..Source::default() })
 }
 
-pub(super) fn destination(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<(SinkSettings, Naming)> {
+pub(super) fn destination(
+    fields: &mut Fields<'_>,
+    notes: &mut Notes,
+) -> Result<(SinkSettings, Naming)> {
     use Compression::{Gzip, Lz4, Snappy, Zstd};
-    let codecs = [("none", Compression::None), ("gzip", Gzip), ("snappy", Snappy), ("lz4", Lz4), ("zstd", Zstd)];
+    let codecs = [
+        ("none", Compression::None),
+        ("gzip", Gzip),
+        ("snappy", Snappy),
+        ("lz4", Lz4),
+        ("zstd", Zstd),
+    ];
     let acks = [("all", Acks::All), ("one", Acks::One), ("none", Acks::None)];
     let Connection { url, tls, sasl, mut properties } = connection(fields, notes)?;
     if let Some(timeout) = settings::duration(fields, "deliveryTimeout")? {
-        properties.insert("message.timeout.ms".into(), Secret::new(timeout.as_millis().max(1).to_string()));
+        properties.insert(
+            "message.timeout.ms".into(),
+            Secret::new(timeout.as_millis().max(1).to_string()),
+        );
     }
     let settings = SinkSettings {
         url: Url::new(url),
@@ -78,7 +94,8 @@ pub(super) fn destination(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<
 const LEGAL_TOPICS: &str = "use up to 249 letters, digits, `.`, `_` and `-`";
 
 fn is_topic(name: &str) -> bool {
-    name.len() <= MAX_TOPIC_BYTES && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    name.len() <= MAX_TOPIC_BYTES
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
 fn naming(node: &Node) -> Result<Naming> {
@@ -123,9 +140,14 @@ fn tls(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<Option<Tls>> {
 
 fn sasl(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<Option<Sasl>> {
     let mechanism = fields.get("saslMechanism").map(|node| kafka_security::mechanism(node, notes));
-    match (mechanism.transpose()?, secret(fields, "saslUsername")?, secret(fields, "saslPassword")?) {
+    match (mechanism.transpose()?, secret(fields, "saslUsername")?, secret(fields, "saslPassword")?)
+    {
         (None, None, None) => Ok(None),
-        (mechanism, Some(user), Some(password)) => Ok(Some(Sasl { mechanism: mechanism.flatten(), user, password })),
-        _ => Err(fields.node.error("SASL needs `saslUsername` and `saslPassword`").fix("give both")),
+        (mechanism, Some(user), Some(password)) => {
+            Ok(Some(Sasl { mechanism: mechanism.flatten(), user, password }))
+        }
+        _ => {
+            Err(fields.node.error("SASL needs `saslUsername` and `saslPassword`").fix("give both"))
+        }
     }
 }

@@ -14,6 +14,7 @@ mod source;
 mod tests;
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Pipeline;
@@ -33,6 +34,22 @@ pub(crate) fn read(text: &Arc<Text>, context: &Context<'_>) -> Result<Vec<Pipeli
         }
     }
     keep_sound(outcomes)
+}
+
+/// The YAML files directly in `folder`, of which there is at least one.
+pub(crate) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder)
+        .map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", folder.display())))?;
+    let is_yaml = |path: &PathBuf| {
+        path.is_file() && path.extension().is_some_and(|ending| ending == "yml" || ending == "yaml")
+    };
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_yaml).collect();
+    if files.is_empty() {
+        let message = format!("{} is a folder with no Conduit pipeline in it", folder.display());
+        return Err(Diagnostic::new(message).fix("name a config file"));
+    }
+    files.sort();
+    Ok(files)
 }
 
 /// Leaves out the faulty pipelines and all that share an id, with a warning for each. If none

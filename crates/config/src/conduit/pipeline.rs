@@ -1,10 +1,10 @@
 //! One entry of `pipelines`.
 
 use rowyard_expr::Template;
+use rowyard_route::RecordAction;
 use rowyard_route::internal::{
     Matching, NameTemplate, Route, SinkRules, SourceRules, Split, Step, Target,
 };
-use rowyard_route::RecordAction;
 use rowyard_settings::Scheme;
 
 use super::destination::{self, Destination, Naming};
@@ -99,20 +99,34 @@ fn identifier(fields: &mut Fields<'_>) -> Result<String> {
     Err(node.error("this is not a legal id").fix(fix))
 }
 
-fn connectors<'a>(pipeline: &mut Fields<'a>, minor: u32, notes: &mut Notes) -> Result<Connectors<'a>> {
+fn connectors<'a>(
+    pipeline: &mut Fields<'a>,
+    minor: u32,
+    notes: &mut Notes,
+) -> Result<Connectors<'a>> {
     let (mut all, mut ids) = (Connectors::default(), Vec::new());
     for node in pipeline.list("connectors")? {
         let mut fields = node.fields()?;
         let id = identifier(&mut fields)?;
         if ids.contains(&id) {
-            return Err(node.error(format!("two connectors have the id `{id}`")).fix("give each its own"));
+            return Err(node
+                .error(format!("two connectors have the id `{id}`"))
+                .fix("give each its own"));
         }
         ids.push(id.clone());
-        let is_source = settings::exactly(fields.require("type")?, &[("source", true), ("destination", false)])?;
+        let is_source = settings::exactly(
+            fields.require("type")?,
+            &[("source", true), ("destination", false)],
+        )?;
         let (plugin, settings) = (fields.require("plugin")?, settings::trimmed(node)?);
         let steps = processor::read_list(&mut fields, minor, notes)?;
         if is_source {
-            all.sources.push(Connector { node, id, steps, end: source::read(plugin, &settings, notes)? });
+            all.sources.push(Connector {
+                node,
+                id,
+                steps,
+                end: source::read(plugin, &settings, notes)?,
+            });
         } else {
             let end = destination::read(plugin, &settings, notes)?;
             all.destinations.push(Connector { node, id, steps, end });
@@ -120,7 +134,8 @@ fn connectors<'a>(pipeline: &mut Fields<'a>, minor: u32, notes: &mut Notes) -> R
         fields.ignore(&["name", "settings"]);
         notes.warnings.extend(fields.unknown());
     }
-    let lacking = [(all.sources.is_empty(), "source"), (all.destinations.is_empty(), "destination")];
+    let lacking =
+        [(all.sources.is_empty(), "source"), (all.destinations.is_empty(), "destination")];
     match lacking.into_iter().find(|(lacks, _)| *lacks) {
         Some((_, kind)) => Err(pipeline
             .node
@@ -133,7 +148,9 @@ fn connectors<'a>(pipeline: &mut Fields<'a>, minor: u32, notes: &mut Notes) -> R
 /// Conduit's manual sends `employees_finance` and `employees_legal` to tables of those names
 /// under `table: employees`. Only a pipeline of just that shape is read that way.
 fn split_by_collection(source: &Source, only: &mut Connector<'_, Destination>, notes: &mut Notes) {
-    let Destination { naming: Naming::Literal(table), settings, .. } = &mut only.end else { return };
+    let Destination { naming: Naming::Literal(table), settings, .. } = &mut only.end else {
+        return;
+    };
     let prefix = format!("{table}_");
     let fits = only.steps.is_empty()
         && settings.url.scheme() == Some(Scheme::Postgres)
@@ -143,7 +160,9 @@ fn split_by_collection(source: &Source, only: &mut Connector<'_, Destination>, n
         let message = format!(
             "each record goes to the table named by its collection, and to `{table}` only where that table is missing; Conduit writes them all to `{table}`"
         );
-        let fix = format!("remove `table` to split them, or write table: '{{{{ \"{table}\" }}}}' to keep one table");
+        let fix = format!(
+            "remove `table` to split them, or write table: '{{{{ \"{table}\" }}}}' to keep one table"
+        );
         notes.warn(&only.node.span, message, &fix);
         settings.fallback_table = Some(table.clone());
         only.end.naming = Naming::Collection;
@@ -151,7 +170,8 @@ fn split_by_collection(source: &Source, only: &mut Connector<'_, Destination>, n
 }
 
 fn mentions(node: &Node, word: &str) -> bool {
-    let mut inner = node.list().unwrap_or_default().iter().chain(node.entries().iter().map(|(_, v)| v));
+    let mut inner =
+        node.list().unwrap_or_default().iter().chain(node.entries().iter().map(|(_, v)| v));
     node.as_text().is_some_and(|text| text.contains(word)) || inner.any(|node| mentions(node, word))
 }
 
@@ -161,7 +181,8 @@ fn add_source(
     whole: &Node,
     context: &Context<'_>,
 ) -> Result<()> {
-    let Connector { node, id, steps: own_steps, end: Source { mut settings, tables, plugin, .. } } = source;
+    let Connector { node, id, steps: own_steps, end: Source { mut settings, tables, plugin, .. } } =
+        source;
     // Conduit adds these to every record. Here they cost a step, so only a file that reads one gets it.
     let added = [
         ("conduit.source.connector.id", format!("{}:{id}", pipeline.name)),
@@ -169,14 +190,18 @@ fn add_source(
     ];
     let mut steps = Vec::new();
     for (key, value) in added.into_iter().filter(|(key, _)| mentions(whole, key)) {
-        let value = Template::parse(&format!("{{{{ index .Metadata {key:?} | default {value:?} }}}}"));
+        let value =
+            Template::parse(&format!("{{{{ index .Metadata {key:?} | default {value:?} }}}}"));
         let action = RecordAction::Set { field: processor::metadata(key)?, value: value? };
         steps.push(processor::step(node, None, action)?);
     }
     steps.extend(own_steps);
     endpoint::rebase(&mut settings, context.folder);
     let origin = node.span.origin();
-    pipeline.add_source(SourceRules { name: id, origin, tables, steps, ..SourceRules::default() }, settings);
+    pipeline.add_source(
+        SourceRules { name: id, origin, tables, steps, ..SourceRules::default() },
+        settings,
+    );
     Ok(())
 }
 
@@ -192,7 +217,8 @@ fn add_destination(
         steps.extend(destination::body_steps(node, body, &mut naming)?);
     }
     // A Go template would make records of the rows, which then lose their types.
-    let keeps_rows = has_rows && steps.is_empty() && settings.url.scheme() == Some(Scheme::Postgres);
+    let keeps_rows =
+        has_rows && steps.is_empty() && settings.url.scheme() == Some(Scheme::Postgres);
     let target = match naming {
         Naming::Collection if keeps_rows => Target::Name(NameTemplate::parse("{table}")?),
         Naming::Collection => Target::Record(Template::parse(destination::COLLECTION_TEMPLATE)?),
@@ -216,7 +242,11 @@ fn add_destination(
 }
 
 /// `None` if the first failure stops the pipeline, as it does by default.
-fn dead_letters(node: &Node, context: &Context<'_>, notes: &mut Notes) -> Result<Option<DeadLetters>> {
+fn dead_letters(
+    node: &Node,
+    context: &Context<'_>,
+    notes: &mut Notes,
+) -> Result<Option<DeadLetters>> {
     let mut fields = node.fields()?;
     let window: u32 = fields.number("window-size")?.unwrap_or(1);
     let threshold = fields.number("window-nack-threshold")?.unwrap_or(0);
@@ -237,7 +267,11 @@ fn dead_letters(node: &Node, context: &Context<'_>, notes: &mut Notes) -> Result
         (sink.level, sink.message) = (Some("warn".into()), Some("record delivery failed".into()));
     }
     if body.is_some() {
-        notes.unsupported(&node.span, "a template as the dead letters' format", "remove `sdk.record.format`");
+        notes.unsupported(
+            &node.span,
+            "a template as the dead letters' format",
+            "remove `sdk.record.format`",
+        );
     }
     if matches!(naming, Naming::Collection | Naming::Template(_)) {
         let what = "naming the dead letters' topic or table from the record";

@@ -47,20 +47,28 @@ fn slot(fields: &mut Fields<'_>) -> Result<String> {
 /// A name without a schema is in `public`. A record's collection has no schema at all.
 fn selection(tables: &[&str]) -> std::result::Result<Pattern, rowyard_route::Error> {
     let alternative = |table: &&str| match *table {
-        "*" => r"(?:public\.|\.)?[^.]*".to_owned(),
+        "*" => r"(?:public\.)?[^.]*".to_owned(),
         _ if table.contains('.') => regex::escape(table),
-        _ => format!(r"(?:public\.|\.)?{}", regex::escape(table)),
+        _ => format!(r"(?:public\.)?{}", regex::escape(table)),
     };
     Pattern::new(PatternText::Regex(tables.iter().map(alternative).collect::<Vec<_>>().join("|")))
 }
 
-pub(super) fn destination(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<(SinkSettings, Naming)> {
-    let naming = fields.get("table").map_or(Ok(Naming::Collection), |node| match node.text()? {
-        table if table.starts_with("{{") || table.ends_with("}}") => Naming::template(node),
-        table => Ok(Naming::Literal(table.to_owned())),
-    })?;
+pub(super) fn destination(
+    fields: &mut Fields<'_>,
+    notes: &mut Notes,
+) -> Result<(SinkSettings, Naming)> {
+    let naming =
+        fields.get("table").map_or(Ok(Naming::Collection), |node| match node.text()? {
+            table if table.starts_with("{{") || table.ends_with("}}") => Naming::template(node),
+            table => Ok(Naming::Literal(table.to_owned())),
+        })?;
     if let Some(key) = fields.get("key") {
-        notes.warn(&key.span, "`key` has no effect: rows are matched by the record's key", "remove it");
+        notes.warn(
+            &key.span,
+            "`key` has no effect: rows are matched by the record's key",
+            "remove it",
+        );
     }
     let settings = SinkSettings {
         evolution: Some(Evolution::Never),
@@ -72,10 +80,18 @@ pub(super) fn destination(fields: &mut Fields<'_>, notes: &mut Notes) -> Result<
 
 fn with_url<S: Settings>(settings: &S, fields: &mut Fields<'_>) -> Result<S> {
     let node = fields.require("url")?;
-    let refusal = || node.error("this is not a PostgreSQL URL").fix("write postgres://user@host/database");
+    let refusal =
+        || node.error("this is not a PostgreSQL URL").fix("write postgres://user@host/database");
     let text = node.text()?;
-    let url = if text.contains("://") { text.to_owned() } else { url_of_keywords(text).ok_or_else(refusal)? };
-    let entry = (Node::scalar("url", &node.span), Node::scalar(Secret::literal(&url).written(), &node.span));
+    let url = if text.contains("://") {
+        text.to_owned()
+    } else {
+        url_of_keywords(text).ok_or_else(refusal)?
+    };
+    let entry = (
+        Node::scalar("url", &node.span),
+        Node::scalar(Secret::literal(&url).written(), &node.span),
+    );
     let settings = endpoint::amend(settings, vec![entry], &node.span)?;
     if settings.url().scheme() == Some(Scheme::Postgres) { Ok(settings) } else { Err(refusal()) }
 }
@@ -93,10 +109,14 @@ fn url_of_keywords(text: &str) -> Option<String> {
         };
         pairs.push((key.trim(), value));
     }
-    let mut take = |name| pairs.extract_if(.., |(key, _)| *key == name).last().map(|(_, value)| value);
-    let (user, host, port) = (escaped(take("user")?), take("host")?, take("port").unwrap_or("5432"));
-    let password = take("password").map(|password| format!(":{}", escaped(password))).unwrap_or_default();
+    let mut take =
+        |name| pairs.extract_if(.., |(key, _)| *key == name).last().map(|(_, value)| value);
+    let (user, host, port) =
+        (escaped(take("user")?), take("host")?, take("port").unwrap_or("5432"));
+    let password =
+        take("password").map(|password| format!(":{}", escaped(password))).unwrap_or_default();
     let database = take("dbname").map_or(user.clone(), escaped);
-    let query: String = pairs.iter().map(|(key, value)| format!("&{key}={}", escaped(value))).collect();
+    let query: String =
+        pairs.iter().map(|(key, value)| format!("&{key}={}", escaped(value))).collect();
     Some(format!("postgres://{user}{password}@{host}:{port}/{database}?{query}"))
 }

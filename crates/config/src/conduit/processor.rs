@@ -29,7 +29,8 @@ const PROCESSORS: &[(&str, Reader)] = &[
     ("field.rename", rename),
     ("field.convert", |fields| {
         use FieldType::{Bool, Float, Int, String, Time};
-        let types = [("string", String), ("int", Int), ("float", Float), ("bool", Bool), ("time", Time)];
+        let types =
+            [("string", String), ("int", Int), ("float", Float), ("bool", Bool), ("time", Time)];
         let to = settings::exactly(fields.require("type")?, &types)?;
         Ok(RecordAction::Convert { field: field(fields)?, to })
     }),
@@ -43,7 +44,11 @@ const PROCESSORS: &[(&str, Reader)] = &[
 ];
 
 /// The `processors` of a pipeline or connector, in a file of this minor version.
-pub(super) fn read_list(owner: &mut Fields<'_>, minor: u32, notes: &mut Notes) -> Result<Vec<Step>> {
+pub(super) fn read_list(
+    owner: &mut Fields<'_>,
+    minor: u32,
+    notes: &mut Notes,
+) -> Result<Vec<Step>> {
     let (mut steps, mut ids) = (Vec::new(), Vec::new());
     for node in owner.list("processors")? {
         let mut fields = node.fields()?;
@@ -62,7 +67,11 @@ fn read(fields: &mut Fields<'_>, minor: u32, notes: &mut Notes) -> Result<Step> 
     let node = fields.node;
     for (key, since) in [("condition", 1), ("plugin", 2)] {
         if let Some(newer) = node.get(key).filter(|_| minor < since) {
-            notes.warn(&newer.span, format!("`{key}` came with version 2.{since}"), "raise `version`");
+            notes.warn(
+                &newer.span,
+                format!("`{key}` came with version 2.{since}"),
+                "raise `version`",
+            );
         }
     }
     let older = fields.filled("type");
@@ -78,8 +87,10 @@ fn read(fields: &mut Fields<'_>, minor: u32, notes: &mut Notes) -> Result<Step> 
 }
 
 fn action(plugin: &Node, settings: &Node) -> Result<RecordAction> {
-    let (name, is_builtin) = (settings::plugin_name(plugin)?, !plugin.text()?.starts_with("standalone:"));
-    let Some((_, reader)) = PROCESSORS.iter().find(|(known, _)| is_builtin && *known == name) else {
+    let (name, is_builtin) =
+        (settings::plugin_name(plugin)?, !plugin.text()?.starts_with("standalone:"));
+    let Some((_, reader)) = PROCESSORS.iter().find(|(known, _)| is_builtin && *known == name)
+    else {
         let known: Vec<_> = PROCESSORS.iter().map(|(known, _)| *known).collect();
         let message = format!("the processor `{}` is not supported", plugin.text()?);
         return Err(plugin.error(message).suggest(name, &known));
@@ -109,7 +120,9 @@ fn rename(fields: &mut Fields<'_>) -> Result<RecordAction> {
     let node = fields.require("mapping")?;
     let pair = |item: &str| match item.split(':').collect::<Vec<_>>()[..] {
         [old, new] => Ok((node.blame(FieldRef::parse(old.trim()))?, new.trim().to_owned())),
-        _ => Err(node.error(format!("`{item}` is not a renaming")).fix("write .Payload.After.old:new")),
+        _ => Err(node
+            .error(format!("`{item}` is not a renaming"))
+            .fix("write .Payload.After.old:new")),
     };
     Ok(RecordAction::Rename { mapping: items(node)?.into_iter().map(pair).collect::<Result<_>>()? })
 }

@@ -12,7 +12,7 @@ pub(super) fn trimmed(owner: &Node) -> Result<Node> {
     let Some(settings) = owner.get("settings") else {
         return Ok(Node::map(Vec::new(), &owner.span));
     };
-    let trim = |node: &Node| {
+    let trim = |node: &Node| -> Result<Node> {
         Ok(match if node.is_null() { "" } else { node.text()?.trim() } {
             "" => Node { span: node.span.clone(), value: Value::Null },
             text => Node::scalar(text, &node.span),

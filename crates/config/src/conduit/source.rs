@@ -24,7 +24,10 @@ pub(super) fn read(plugin: &Node, settings: &Node, notes: &mut Notes) -> Result<
         "generator" => generator::source(&mut fields)?,
         "file" => {
             let (url, format) = (file_url(&mut fields)?, Some(MessageFormat::Raw));
-            Source { settings: SourceSettings { url, format, ..SourceSettings::default() }, ..Source::default() }
+            Source {
+                settings: SourceSettings { url, format, ..SourceSettings::default() },
+                ..Source::default()
+            }
         }
         _ => {
             let refusal = plugin.error(format!("the source connector `{name}` is not supported"));
@@ -50,9 +53,9 @@ pub(super) fn file_url(fields: &mut Fields<'_>) -> Result<Url> {
 /// A list that older releases knew by `old_key`.
 pub(super) fn listed<'a>(fields: &mut Fields<'a>, key: &str, old_key: &str) -> Result<&'a Node> {
     match (fields.get(key), fields.get(old_key)) {
-        (Some(_), Some(old)) => {
-            Err(old.error(format!("`{old_key}` and `{key}` are both set")).fix(format!("keep `{key}`")))
-        }
+        (Some(_), Some(old)) => Err(old
+            .error(format!("`{old_key}` and `{key}` are both set"))
+            .fix(format!("keep `{key}`"))),
         (None, Some(old)) => Ok(old),
         _ => fields.require(key),
     }
