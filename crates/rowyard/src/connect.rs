@@ -10,6 +10,7 @@ pub fn source(settings: &SourceSettings) -> Result<Box<dyn Source>, Fault> {
     match settings.url.scheme() {
         Some(Scheme::File | Scheme::Stdio) => rowyard_file::source(settings),
         Some(Scheme::Kafka) => rowyard_kafka::source(settings),
+        Some(Scheme::Generator) => rowyard_generator::source(settings),
         _ => Err(not_a(&settings.url, "source")),
     }
 }
