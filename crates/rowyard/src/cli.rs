@@ -2,7 +2,9 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{backfill, completions, convert, explain, run, skip, status};
+use crate::commands::{
+    backfill, check, completions, convert, diff, explain, plan, run, skip, status,
+};
 use crate::failure::Outcome;
 use crate::logging::LogArgs;
 
@@ -37,6 +39,12 @@ pub enum Command {
     Run(run::Args),
     /// Show where tables or events go, and by which rule
     Explain(explain::Args),
+    /// Find faults in the rules, and with --connect in the servers
+    Check(check::Args),
+    /// Show every target with its tables, key and schema
+    Plan(plan::Args),
+    /// Show what a change of rules moves
+    Diff(diff::Args),
     /// Print a config of any dialect as a native file
     Convert(convert::Args),
     /// Show a pipeline's stored positions and why it last stopped
@@ -54,6 +62,9 @@ impl Command {
         match self {
             Self::Run(args) => run::execute(&args),
             Self::Explain(args) => explain::execute(&args),
+            Self::Check(args) => check::execute(&args),
+            Self::Plan(args) => plan::execute(&args),
+            Self::Diff(args) => diff::execute(&args),
             Self::Convert(args) => convert::execute(&args),
             Self::Status(args) => status::execute(&args),
             Self::Backfill(args) => backfill::execute(&args),

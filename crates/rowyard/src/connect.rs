@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowyard_engine::{Database, Fault, Sink, SinkHost, Source, StateStore};
 use rowyard_settings::{Scheme, SinkSettings, SourceSettings, Url};
-use rowyard_sql::Driver;
+use rowyard_sql::{Dialect, Driver};
 
 pub fn source(settings: &SourceSettings) -> Result<Box<dyn Source>, Fault> {
     match settings.url.scheme() {
@@ -45,6 +45,16 @@ pub fn sql_driver(settings: &SinkSettings) -> Result<Arc<dyn Driver>, Fault> {
         Some(Scheme::Mysql) => rowyard_mysql::driver(url, password.as_ref(), tls.as_ref()),
         Some(Scheme::Sqlite) => rowyard_sqlite::driver(url),
         _ => Err(not_a(url, "sink")),
+    }
+}
+
+/// The SQL that a sink speaks, if it keeps tables.
+pub fn sql_dialect(settings: &SinkSettings) -> Option<&'static dyn Dialect> {
+    match settings.url.scheme()? {
+        Scheme::Postgres => Some(&rowyard_postgres::Postgres),
+        Scheme::Mysql => Some(&rowyard_mysql::Mysql),
+        Scheme::Sqlite => Some(&rowyard_sqlite::Sqlite),
+        _ => None,
     }
 }
 

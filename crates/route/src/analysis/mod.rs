@@ -40,6 +40,14 @@ pub struct RuleFinding {
     pub fix: String,
 }
 
+impl RuleFinding {
+    /// Whether it could be wrong if the survey lacked some tables.
+    pub fn needs_every_table(&self) -> bool {
+        [rule_faults::DEAD.1, rule_faults::SHADOWED.1, table_faults::UNKNOWN_COLUMN.1]
+            .contains(&self.code)
+    }
+}
+
 #[derive(Default)]
 struct Findings(Vec<RuleFinding>);
 

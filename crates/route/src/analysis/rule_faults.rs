@@ -32,7 +32,7 @@ pub(super) fn find(rules: &RuleSet, has_tables: bool, findings: &mut Findings) {
         if !has_tables {
             shadowed(rules, number, findings);
         }
-        if !has_tables && rules.merges_by_itself(number) && rule.target.template().is_some() {
+        if !has_tables && rules.merges_by_itself(number) {
             shared_keys(rules, rule, "its tables", findings);
         }
     }

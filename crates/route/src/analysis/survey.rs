@@ -92,6 +92,23 @@ impl<'a> Survey<'a> {
         deliveries
     }
 
+    /// The targets of a sink that tables reach, apart from those that data names.
+    pub fn targets(&self, sink: usize) -> impl Iterator<Item = &str> {
+        let arms = self.outcomes.iter().flat_map(|outcome| &outcome.arms);
+        arms.filter(move |arm| arm.sink == sink && !arm.is_named_by_data()).map(|arm| &*arm.target)
+    }
+
+    /// A stream for each delivery whose columns are known, merged as its sink would get it.
+    pub fn sink_streams(&self) -> Vec<(usize, Arc<Stream>)> {
+        let deliveries = self.deliveries();
+        let stream = |(delivery, schema): (&Delivery<'_>, Option<Result<TableSchema, _>>)| {
+            let model = delivery.members.iter().find_map(|member| member.stream)?;
+            let stream = Stream { schema: Arc::new(schema?.ok()?), ..Stream::clone(model) };
+            (!delivery.arm.is_named_by_data()).then(|| (delivery.arm.sink, Arc::new(stream)))
+        };
+        deliveries.iter().zip(self.schemas(&deliveries)).filter_map(stream).collect()
+    }
+
     /// The schema of each delivery, where its tables' columns are known.
     pub fn schemas(
         &self,

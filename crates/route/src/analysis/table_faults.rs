@@ -10,6 +10,8 @@ use crate::pattern::{Pattern, PatternIndex, PatternText, lowercase};
 use crate::rules::{Hash, Origin, Partition, Unmatched};
 use crate::step::{Action, every_step};
 
+pub(super) const UNKNOWN_COLUMN: (Level, &str) = (Level::Warning, "unknown-column");
+
 /// What the tables made of one route.
 #[derive(Clone, Default)]
 struct Usage<'a> {
@@ -227,12 +229,7 @@ fn unknown_columns(survey: &Survey<'_>, findings: &mut Findings) {
         };
         for name in named.into_iter().filter(|name| !known.contains(&lowercase(name))) {
             let problem = format!("no table has a column `{name}`, so the step does nothing to it");
-            findings.add(
-                (Level::Warning, "unknown-column"),
-                &step.origin,
-                problem,
-                "correct the name",
-            );
+            findings.add(UNKNOWN_COLUMN, &step.origin, problem, "correct the name");
         }
     }
 }

@@ -6,15 +6,16 @@ use foldhash::HashMap;
 
 use super::rule_faults::shared_keys;
 use super::{Delivery, Findings, Level, Member, Survey, some_of};
-use crate::rules::{DdlPlacement, KeyFormat, Origin, SinkKind};
+use crate::rules::{KeyFormat, Origin, SinkKind};
 use crate::ruleset::RuleSet;
-use crate::target::{Piece, check_topic};
+use crate::target::{Piece, check_topic, topic_char};
 
 const COLLISION: (Level, &str) = (Level::Error, "target-collision");
 
 pub(super) fn find(rules: &RuleSet, survey: Option<&Survey<'_>>, findings: &mut Findings) {
     let deliveries = survey.map(Survey::deliveries).unwrap_or_default();
-    let mut topics = written_topics(rules, findings);
+    let mut topics = rules.written_topics();
+    illegal_topics(rules, findings);
     let same_target = |a: &Delivery<'_>, b: &Delivery<'_>| {
         a.arm.sink == b.arm.sink && a.arm.target == b.arm.target
     };
@@ -38,39 +39,20 @@ pub(super) fn find(rules: &RuleSet, survey: Option<&Survey<'_>>, findings: &mut 
     }
 }
 
-/// Checks the text that the rules put into topic names, and returns the names that are fixed.
-fn written_topics<'a>(
-    rules: &'a RuleSet,
-    findings: &mut Findings,
-) -> Vec<(usize, &'a str, &'a Origin)> {
-    let mut topics = Vec::new();
+fn illegal_topics(rules: &RuleSet, findings: &mut Findings) {
+    let written = rules.written_topics().into_iter();
+    let mut names: Vec<_> = written.map(|(_, topic, origin)| (topic.to_owned(), origin)).collect();
+    let illegal = |piece: &Piece| matches!(piece, Piece::Text(text) if text.chars().any(|c| topic_char(c) != c));
     for route in rules.routes.iter().filter(|route| rules.sink(route.sink).kind == SinkKind::Kafka)
     {
-        let (sink, origin) = (route.sink, &route.rule.origin);
-        if let DdlPlacement::Topic(topic) = &route.rule.ddl {
-            topics.push((sink, topic.as_str(), origin));
-        }
-        let Some(template) = route.rule.target.template() else { continue };
-        topics.extend(template.constant().map(|topic| (sink, topic, origin)));
-        let illegal = |piece: &Piece| matches!(piece, Piece::Text(text) if check_topic(&format!("_{}", &text[..text.floor_char_boundary(200)])).is_err());
-        if template.constant().is_none() && template.pieces.iter().any(illegal) {
-            check_topic(&template.to_string())
-                .err()
-                .iter()
-                .for_each(|e| findings.error("illegal-topic", origin, e));
+        let template = route.rule.target.template().filter(|t| t.pieces.iter().any(illegal));
+        names.extend(template.map(|template| (template.to_string(), &route.rule.origin)));
+    }
+    for (name, origin) in names {
+        if let Err(error) = check_topic(&name) {
+            findings.error("illegal-topic", origin, &error);
         }
     }
-    for (number, sink) in rules.rules().sinks.iter().enumerate() {
-        let mapped = sink.target_map.iter().filter(|_| sink.kind == SinkKind::Kafka);
-        topics.extend(mapped.map(|(_, topic)| (number, topic.as_str(), &sink.origin)));
-    }
-    for (_, topic, origin) in &topics {
-        check_topic(topic)
-            .err()
-            .iter()
-            .for_each(|error| findings.error("illegal-topic", origin, error));
-    }
-    topics
 }
 
 fn dots_and_underscores(topics: &[(usize, &str, &Origin)], findings: &mut Findings) {

@@ -56,7 +56,7 @@ impl Setting<'_> {
     fn as_row<T>(
         &self,
         record: &Record,
-        needed: &[&str],
+        needed: &[String],
         with: impl FnOnce(Row<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut record = Cow::Borrowed(record);
@@ -127,19 +127,40 @@ pub(super) fn old_key(record: &Record) -> Data {
     Data::Structured(Json::Object(key.iter().map(old).collect()))
 }
 
+/// The columns that expressions cannot do without, which leaves out names such as `_table`.
+fn needed<'a>(expressions: impl IntoIterator<Item = &'a Expression>) -> Vec<String> {
+    let mut schema = TableSchema::default();
+    for expression in expressions {
+        while let Err(ExprError::MissingColumn { column, .. }) = expression.compile(&schema)
+            && schema.find(&column).is_none()
+        {
+            schema.columns.push(Column::new(column, RowConverter::untyped()));
+        }
+    }
+    schema.columns.into_iter().map(|column| column.name).collect()
+}
+
 /// A SQL condition on records.
-pub(super) struct Condition(Expression, ByShape<Compiled>);
+pub(super) struct Condition {
+    expression: Expression,
+    needed: Vec<String>,
+    compiled: ByShape<Compiled>,
+}
 
 impl Condition {
     pub fn new(expression: &Expression) -> Self {
-        Self(expression.clone(), ByShape::new())
+        Self {
+            expression: expression.clone(),
+            needed: needed([expression]),
+            compiled: ByShape::new(),
+        }
     }
 
     /// For which of the record's images it is true.
     pub fn test(&mut self, record: &Record, setting: Setting<'_>) -> Result<[bool; 2], Error> {
-        let Self(expression, compiled) = self;
+        let Self { expression, needed, compiled } = self;
         let alone = record.operation == Operation::Update && !has_old_row(record);
-        setting.as_row(record, &expression.column_names(), |row| {
+        setting.as_row(record, needed, |row| {
             let condition = compiled.get(row.schema(), || Ok(expression.compile(row.schema())?))?;
             let change = Change::new(row, setting.source).only([!alone, true]);
             let [before, after] = match change.test(condition) {
@@ -152,21 +173,26 @@ impl Condition {
 }
 
 /// An event filter on records.
-pub(super) struct RecordFilter(EventFilter, ByShape<RowFilter>);
+pub(super) struct RecordFilter {
+    filter: EventFilter,
+    needed: Vec<String>,
+    compiled: ByShape<RowFilter>,
+}
 
 impl RecordFilter {
     pub fn new(filter: &EventFilter) -> Self {
-        Self(filter.clone(), ByShape::new())
+        let needed = needed(filter.conditions().into_iter().flatten());
+        Self { filter: filter.clone(), needed, compiled: ByShape::new() }
     }
 
     pub fn drops(&mut self, record: &Record, setting: Setting<'_>) -> Result<bool, Error> {
-        let Self(filter, compiled) = self;
-        let conditions: Vec<_> = filter.conditions().into_iter().flatten().collect();
-        if conditions.is_empty() && filter.update_only_columns.is_empty() {
+        let Self { filter, needed, compiled } = self;
+        if filter.conditions().iter().all(|condition| condition.is_none())
+            && filter.update_only_columns.is_empty()
+        {
             return Ok(filter.drops_all(record.operation));
         }
-        let needed: Vec<_> = conditions.into_iter().flat_map(Expression::column_names).collect();
-        setting.as_row(record, &needed, |row| {
+        setting.as_row(record, needed, |row| {
             let filter = compiled.get(row.schema(), || RowFilter::new(filter, row.schema()))?;
             filter.drops(&Change::new(row, setting.source))
         })
@@ -247,7 +273,7 @@ fn reshaped(
         let (program, schema) = programs.get(row.schema(), || {
             let mut shape = Shape::of(TableSchema::clone(row.schema()));
             if let Action::Compute(columns) = &step.action {
-                add_missing(&mut shape, columns.iter().flat_map(|(_, e)| e.column_names()));
+                add_missing(&mut shape, needed(columns.iter().map(|(_, value)| value)));
             }
             Ok((Program::compile(&[step], &mut shape)?, shape.schema))
         })?;
@@ -268,9 +294,9 @@ fn reshaped(
 
 /// Gives a record's row the columns that an expression reads. They are unknown in its images, so
 /// what is computed from them is left out too.
-fn add_missing<'a>(shape: &mut Shape, names: impl Iterator<Item = &'a str>) {
+fn add_missing(shape: &mut Shape, names: Vec<String>) {
     for name in names {
-        if shape.schema.find(name).is_none() {
+        if shape.schema.find(&name).is_none() {
             shape.schema.columns.push(Column::new(name, RowConverter::untyped()));
             shape.lineage.push(Default::default());
         }

@@ -184,7 +184,7 @@ impl RuleSet {
         let origin = match &rule.origin_value {
             _ if !merged || rule.unique_keys => None,
             Some(template) => Some(template.render(scope)?),
-            None => Some(format!("{source}:{}.{}", table.schema, table.table)),
+            None => Some(usual_origin(source, table)),
         };
         for (name, value) in &rule.headers {
             let value = Some(value.render(scope)?.into_bytes());
@@ -194,6 +194,10 @@ impl RuleSet {
         arm.merge = (merged || rule.widen_rule).then_some(Merge { origin, widen_group });
         Ok(())
     }
+}
+
+pub(super) fn usual_origin(source: &str, table: &TableName) -> String {
+    format!("{source}:{}.{}", table.schema, table.table)
 }
 
 /// A SQL target as a table name.

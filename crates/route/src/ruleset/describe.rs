@@ -6,6 +6,7 @@ use rowyard_event::TableName;
 use rowyard_expr::{Expression, Template};
 use sha2::{Digest, Sha256};
 
+use super::arm::usual_origin;
 use super::{Arm, RuleSet};
 use crate::Error;
 use crate::program::keyed_hash;
@@ -58,13 +59,13 @@ impl RuleSet {
                 target: arm.target.clone(),
                 rule: Arc::clone(&self.labels[arm.route]),
                 content: digest[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
-                placement: self.placement(arm),
+                placement: self.placement(source, &name, arm),
             }
         };
         Ok(arms.iter().enumerate().map(destination).collect())
     }
 
-    fn placement(&self, arm: &Arm) -> String {
+    fn placement(&self, source: usize, table: &TableName, arm: &Arm) -> String {
         let rule = self.route(arm.route);
         let mut words = Vec::new();
         if self.sink(arm.sink).kind != SinkKind::Sql {
@@ -79,6 +80,10 @@ impl RuleSet {
             }
         }
         words.push(match arm.merge.as_ref().and_then(|merge| merge.origin.as_ref()) {
+            // The usual value is not spelled out, so that all shards of a merge read alike.
+            Some(origin) if *origin == usual_origin(self.source_name(source), table) => {
+                format!("_origin {}:{{schema}}.{{table}}", self.source_name(source))
+            }
             Some(origin) => format!("_origin {origin}"),
             None => "no _origin".to_owned(),
         });

@@ -40,7 +40,8 @@ impl Producers {
             let outlines = outlines(&route.rule);
             let parts = fixed_parts(&outlines);
             let shown = if sql { target.clone() } else { [name.clone(), target.clone()].concat() };
-            merges.push(!tells_tables_apart(&shown, &outlines, &parts));
+            let by_name = route.rule.target.template().is_some();
+            merges.push(by_name && !tells_tables_apart(&shown, &outlines, &parts));
             fixed.push(parts);
             if route.rule.target.template().is_some() && (sql || route.rule.name.is_some()) {
                 let pieces = if sql { target } else { name };
@@ -85,7 +86,7 @@ impl Producers {
 
 impl RuleSet {
     /// Whether a route, by itself, gives one name to several tables.
-    pub(crate) fn merges_by_itself(&self, route: usize) -> bool {
+    pub fn merges_by_itself(&self, route: usize) -> bool {
         self.producers.merges[route]
     }
 

@@ -14,7 +14,9 @@ use self::merge::Producers;
 use self::registry::Registry;
 use crate::Error;
 use crate::pattern::{Outline, Pattern, PatternIndex, lowercase};
-use crate::rules::{EventFilter, Matching, Origin, Route, Rules, SinkRules, Target};
+use crate::rules::{
+    DdlPlacement, EventFilter, Matching, Origin, Route, Rules, SinkKind, SinkRules, Target,
+};
 use crate::step::{Action, Step, applicable, every_step};
 use crate::target::NameTemplate;
 
@@ -95,6 +97,38 @@ impl RuleSet {
     /// The route of this number.
     pub fn route(&self, number: usize) -> &Route {
         &self.routes[number].rule
+    }
+
+    /// The kind of sink that the route of this number sends to.
+    pub fn sink_kind(&self, route: usize) -> SinkKind {
+        self.sink(self.routes[route].sink).kind
+    }
+
+    /// The topics of a sink that the rules name outright.
+    pub fn fixed_topics(&self, sink: usize) -> Vec<&str> {
+        self.written_topics()
+            .into_iter()
+            .filter(|(to, ..)| *to == sink)
+            .map(|(_, topic, _)| topic)
+            .collect()
+    }
+
+    /// Each with its sink and its rule.
+    pub(crate) fn written_topics(&self) -> Vec<(usize, &str, &Origin)> {
+        let mut topics = Vec::new();
+        for BoundRoute { rule, sink, .. } in &self.routes {
+            if let DdlPlacement::Topic(topic) = &rule.ddl {
+                topics.push((*sink, topic.as_str(), &rule.origin));
+            }
+            let fixed = rule.target.template().and_then(NameTemplate::constant);
+            topics.extend(fixed.map(|topic| (*sink, topic, &rule.origin)));
+        }
+        for (number, sink) in self.rules.sinks.iter().enumerate() {
+            topics
+                .extend(sink.target_map.iter().map(|(_, topic)| (number, &**topic, &sink.origin)));
+        }
+        topics.retain(|(sink, ..)| self.sink(*sink).kind == SinkKind::Kafka);
+        topics
     }
 
     pub(crate) fn sink(&self, sink: usize) -> &SinkRules {

@@ -1,9 +1,12 @@
 //! A module for each command, with its arguments and its `execute`.
 
 pub mod backfill;
+pub mod check;
 pub mod completions;
 pub mod convert;
+pub mod diff;
 pub mod explain;
+pub mod plan;
 pub mod run;
 pub mod skip;
 pub mod status;
