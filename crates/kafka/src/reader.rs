@@ -62,13 +62,14 @@ impl Reader {
 
     pub fn new(cluster: &Cluster, group: &str, fixed: &[(&str, &str)]) -> Result<Self, Fault> {
         let session = Self::SESSION_TIMEOUT.as_millis().to_string();
+        // A fetch grows several times over when it is decompressed. A larger message still comes.
+        let fetch_bytes = cluster.property("message.max.bytes").unwrap_or("1048576");
         let defaults = [
             ("isolation.level", "read_committed"),
             ("session.timeout.ms", session.as_str()),
             ("heartbeat.interval.ms", "1000"),
             ("topic.metadata.refresh.interval.ms", "10000"),
-            // A fetch grows several times over when it is decompressed.
-            ("fetch.max.bytes", "1048576"),
+            ("fetch.max.bytes", fetch_bytes),
             ("queued.max.messages.kbytes", "8192"),
             ("fetch.queue.backoff.ms", "5"),
             ("fetch.wait.max.ms", "200"),

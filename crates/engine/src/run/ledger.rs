@@ -20,7 +20,7 @@ pub const QUEUE_BYTES: usize = 8 << 20;
 pub enum Job {
     Write { parcel: Parcel, batch: u64, bytes: usize },
     Claim { source: String, lanes: Lanes, reply: Sender<(usize, Progress)> },
-    Release { source: String, lanes: Vec<String> },
+    Release { source: String, lanes: Vec<String>, done: Sender<()> },
 }
 
 /// What to store once a batch is durable.

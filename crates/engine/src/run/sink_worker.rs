@@ -64,9 +64,10 @@ impl<'a> SinkWorker<'a> {
                 self.mark_healthy();
                 Ok(())
             }
-            Job::Release { source, lanes } => {
+            Job::Release { source, lanes, done } => {
                 self.flush()?;
                 self.sink.release(&source, &lanes);
+                let _ = done.send(());
                 Ok(())
             }
         }

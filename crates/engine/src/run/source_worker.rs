@@ -147,10 +147,19 @@ impl Feed for SourceFeed<'_> {
 
     fn release(&mut self, lanes: &[String]) -> Result<(), Fault> {
         self.dispatcher.replay.forget(lanes);
-        self.shared
-            .ledger
-            .ask_sinks(|| Job::Release { source: self.name.to_owned(), lanes: lanes.to_vec() });
-        self.shared.ending.check()
+        let (done, answers) = mpsc::channel();
+        self.shared.ledger.ask_sinks(|| Job::Release {
+            source: self.name.to_owned(),
+            lanes: lanes.to_vec(),
+            done: done.clone(),
+        });
+        // The next owner would fence off a sink that still held the lanes.
+        for _ in &self.shared.setup.sinks {
+            while answers.recv_timeout(TICK).is_err() {
+                self.shared.ending.check()?;
+            }
+        }
+        Ok(())
     }
 
     fn push(&mut self, batch: Batch) -> Result<(), Fault> {

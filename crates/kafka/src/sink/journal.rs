@@ -55,7 +55,7 @@ impl Claim {
 }
 
 /// The journal's name. Parts are escaped so that distinct pipelines and sinks never share one.
-pub fn journal_name(pipeline: &str, sink: &str) -> String {
+pub fn journal_name((pipeline, sink): (&str, &str)) -> String {
     let escape = |name: &str| -> String {
         let keep = |byte: u8| match byte {
             b'-' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
@@ -292,7 +292,7 @@ mod tests {
 
     #[test]
     fn names_stay_distinct() {
-        assert_eq!(journal_name("shop-1", "bus"), "_rowyard.shop-1.bus");
-        assert_ne!(journal_name("a.b", "c"), journal_name("a", "b.c"));
+        assert_eq!(journal_name(("shop-1", "bus")), "_rowyard.shop-1.bus");
+        assert_ne!(journal_name(("a.b", "c")), journal_name(("a", "b.c")));
     }
 }

@@ -30,25 +30,16 @@ pub fn sink(settings: &SinkSettings, host: Arc<dyn SinkHost>) -> Result<Box<dyn 
     let cluster = cluster_of(settings)?;
     let exactly_once = is_exactly_once(settings, &cluster)?;
     cluster.reach()?;
-    let mut topics = Topics::new(&cluster, settings)?;
+    let topics = Topics::new(&cluster, settings)?;
     let recipe = Recipe::new(cluster, settings, Arc::clone(&host));
-    let (mut journal, mut owner) = (None, None);
-    if exactly_once {
-        let (pipeline, sink) = host.names();
-        let name = journal_name(pipeline, sink);
-        let id = owner.insert(format!("{name}.{:016x}", unique_number()));
-        journal = Some(Journal::new(
-            topics.prepare_compacted(&name, &*host)?,
-            id.clone(),
-            recipe.clone(),
-        ));
-    }
+    let owner =
+        exactly_once.then(|| format!("{}.{:016x}", journal_name(host.names()), unique_number()));
     Ok(Box::new(KafkaSink {
         outlet: Outlet::new(recipe, owner, settings.max_message_bytes)?,
         oversize: settings.oversize.unwrap_or(Oversize::Fail),
         records_keep_headers: settings.format == Some(MessageFormat::Raw),
         failed_release: None,
-        journal,
+        journal: None,
         encoder,
         topics,
         host,
@@ -83,7 +74,7 @@ struct KafkaSink {
     topics: Topics,
     encoder: Encoder,
     outlet: Outlet,
-    /// Only under `delivery: exactly-once`.
+    /// Under `delivery: exactly-once`, from the first claim on.
     journal: Option<Journal>,
     /// `release` cannot fail, so the next call does.
     failed_release: Option<Fault>,
@@ -102,6 +93,19 @@ impl KafkaSink {
             }
             _ => fault,
         })
+    }
+
+    fn claim_lanes(&mut self, source: &str, lanes: &Lanes) -> Result<Progress, Fault> {
+        let Some(owner) = &self.outlet.transactional_id else { return Ok(Progress::new()) };
+        let journal = match &mut self.journal {
+            Some(journal) => journal,
+            none => {
+                let topic =
+                    self.topics.prepare_compacted(&journal_name(self.host.names()), &*self.host)?;
+                none.insert(Journal::new(topic, owner.clone(), self.outlet.recipe.clone()))
+            }
+        };
+        journal.claim(&mut self.outlet.producer, source, lanes)
     }
 
     fn write_parcel(&mut self, parcel: Parcel) -> Result<(), Fault> {
@@ -139,10 +143,7 @@ impl KafkaSink {
 
 impl Sink for KafkaSink {
     fn claim(&mut self, source: &str, lanes: &Lanes) -> Result<Progress, Fault> {
-        self.attempt(|sink| match &mut sink.journal {
-            Some(journal) => journal.claim(&mut sink.outlet.producer, source, lanes),
-            None => Ok(Progress::new()),
-        })
+        self.attempt(|sink| sink.claim_lanes(source, lanes))
     }
 
     fn release(&mut self, source: &str, lanes: &[String]) {

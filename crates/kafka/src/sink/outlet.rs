@@ -2,7 +2,7 @@
 
 use rowyard_engine::Fault;
 use rowyard_event::Placement;
-use rowyard_settings::{Acks, Compression};
+use rowyard_settings::Acks;
 
 use super::producer::{FRAMING_BYTES, LARGEST_MESSAGE, Outgoing, Producer, Recipe};
 use super::topics::Topic;
@@ -28,7 +28,7 @@ impl TooLarge {
 pub struct Outlet {
     pub producer: Producer,
     pub recipe: Recipe,
-    transactional_id: Option<String>,
+    pub transactional_id: Option<String>,
     /// Tries doubtful messages in transactions that it aborts.
     taster: Option<Producer>,
     largest: usize,
@@ -41,6 +41,8 @@ impl Outlet {
         largest: Option<u32>,
     ) -> Result<Self, Fault> {
         let producer = recipe.producer(transactional_id.as_deref())?;
+        let largest =
+            largest.or_else(|| recipe.cluster.property("message.max.bytes")?.parse().ok());
         let largest = largest.map_or(LARGEST_MESSAGE, |bytes| LARGEST_MESSAGE.min(bytes as usize));
         Ok(Self { producer, recipe, transactional_id, taster: None, largest })
     }
@@ -90,7 +92,7 @@ impl Outlet {
         partition: u32,
         message: &Outgoing<'_>,
     ) -> Result<bool, Fault> {
-        let hopeless = self.recipe.compression == Compression::None
+        let hopeless = self.recipe.compression == "none"
             && topic.limit.is_some()
             && message.bytes() > topic.safe_bytes() + FRAMING_BYTES;
         if hopeless || self.recipe.acks == Acks::None {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header as KafkaHeader, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 use rowyard_engine::{Fault, FaultKind, SinkHost};
 use rowyard_event::Header;
 use rowyard_settings::{Acks, Compression, SinkSettings};
@@ -50,7 +50,8 @@ pub struct Recipe {
     pub cluster: Cluster,
     pub host: Arc<dyn SinkHost>,
     pub acks: Acks,
-    pub compression: Compression,
+    /// By librdkafka's name for it.
+    pub compression: String,
     pub batch_bytes: usize,
 }
 
@@ -60,7 +61,10 @@ impl Recipe {
         Self {
             host,
             acks: settings.acks.unwrap_or(Acks::All),
-            compression: settings.compression.unwrap_or(Compression::Lz4),
+            compression: cluster.property("compression.type").map_or_else(
+                || format!("{:?}", settings.compression.unwrap_or(Compression::Lz4)).to_lowercase(),
+                str::to_owned,
+            ),
             batch_bytes: batch_bytes.unwrap_or(BATCH_BYTES),
             cluster,
         }
@@ -68,12 +72,11 @@ impl Recipe {
 
     /// With a `transactional_id`, this fences off every earlier producer that has it.
     pub fn producer(&self, transactional_id: Option<&str>) -> Result<Producer, Fault> {
-        let compression = format!("{:?}", self.compression).to_lowercase();
         let (largest, batch) = ((2 * LARGEST_MESSAGE).to_string(), self.batch_bytes.to_string());
         let idempotent =
             self.acks == Acks::All && self.cluster.property("enable.idempotence") != Some("false");
         let mut defaults = vec![
-            ("compression.type", compression.as_str()),
+            ("compression.type", self.compression.as_str()),
             // A flush ends the linger, so it costs no latency.
             ("linger.ms", "200"),
             ("batch.num.messages", "100000"),
@@ -194,13 +197,13 @@ impl Producer {
         again.map_err(|code| match code {
             Code::QueueFull => Fault::definite("a message is larger than the producer's queue")
                 .remedy("raise or remove the property queue.buffering.max.kbytes"),
-            code => undelivered(code, &topic.name),
+            code => self.undelivered(code, &topic.name),
         })
     }
 
     /// Returns once the brokers have acknowledged every message.
     pub fn drain(&mut self) -> Result<(), Fault> {
-        self.await_verdict()?.map_or(Ok(()), |(code, topic)| Err(undelivered(code, &topic)))
+        self.await_verdict()?.map_or(Ok(()), |(code, topic)| Err(self.undelivered(code, &topic)))
     }
 
     /// Sends a message on its own, and says whether the broker found it small enough.
@@ -218,7 +221,7 @@ impl Producer {
                 self.witness().seen().undelivered = None;
                 Ok(false)
             }
-            Some((code, topic)) => Err(undelivered(code, &topic)),
+            Some((code, topic)) => Err(self.undelivered(code, &topic)),
         }
     }
 
@@ -241,6 +244,12 @@ impl Producer {
                 attempt += 1;
             }
         }
+    }
+
+    /// After a fatal error every message fails as purged, which would hide the cause.
+    fn undelivered(&self, code: Code, topic: &str) -> Fault {
+        let cause = self.native.client().client().fatal_error().map_or(code, |(code, _)| code);
+        refusal(&format!("write to topic {topic}"), cause)
     }
 
     fn silence(&self) -> Fault {
@@ -302,13 +311,9 @@ impl Drop for Producer {
     fn drop(&mut self) {
         if self.in_transaction {
             let client = self.native.client();
-            client.purge(rdkafka::producer::PurgeConfig::default().queue().inflight());
+            client.purge(PurgeConfig::default().queue().inflight());
             client.poll(Duration::from_millis(10));
             let _ = client.abort_transaction(Duration::from_secs(1));
         }
     }
-}
-
-fn undelivered(code: Code, topic: &str) -> Fault {
-    refusal(&format!("write to topic {topic}"), code)
 }
