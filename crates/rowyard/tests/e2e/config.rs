@@ -53,7 +53,16 @@ route: [{ source-table: 'shop_\d.orders', sink-table: lake.orders }]",
     rowyard.write("native.yaml", with_password);
 
     let [original, converted] = ["flink.yaml", "native.yaml"].map(|config| {
-        let output = rowyard.run(&["run", config, "--source", "file:in.jsonl", "--until-end"]);
+        let state = format!("{config}.state");
+        let output = rowyard.run(&[
+            "run",
+            config,
+            "--source",
+            "file:in.jsonl",
+            "--state",
+            &state,
+            "--until-end",
+        ]);
         output.assert_success().json_lines()
     });
     assert_eq!(original, converted);
