@@ -106,6 +106,14 @@ impl Rows {
         self.groups.push(Group { place, message: None });
     }
 
+    /// Gives every row so far this place, for rows that were read before their place was known.
+    pub fn place_all(&mut self, place: Place<&str>) {
+        self.groups.clear();
+        self.text.clear();
+        self.begin(place);
+        self.heads.iter_mut().for_each(|head| head.group = 0);
+    }
+
     /// As [`begin`](Self::begin), keeping a copy of the message that the rows come from.
     #[inline]
     pub fn begin_message(&mut self, place: Place<&str>, message: Message<'_>) {

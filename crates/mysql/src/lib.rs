@@ -1,7 +1,28 @@
 //! MySQL and MariaDB as source and sink.
 
-pub mod bytes;
+mod binlog;
+mod bytes;
+mod capture;
 pub mod connection;
+mod copy;
+mod database;
+mod findings;
+mod position;
+mod server;
 mod sink;
+mod tables;
+mod value;
 
+use rowyard_engine::{Database, Fault, Source};
+use rowyard_settings::SourceSettings;
 pub use sink::{Mysql, driver};
+
+/// A snapshot of the selected tables, then the binary log. It opens no connection yet.
+pub fn source(settings: &SourceSettings) -> Result<Box<dyn Source>, Fault> {
+    Ok(Box::new(capture::MysqlSource::new(settings)?))
+}
+
+/// Connects to a source server, only to look at it.
+pub fn database(settings: &SourceSettings) -> Result<Box<dyn Database>, Fault> {
+    Ok(Box::new(database::MysqlDatabase::connect(settings)?))
+}

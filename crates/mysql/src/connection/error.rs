@@ -22,7 +22,7 @@ pub enum Error {
 
 impl Error {
     /// Reads an error packet, after its first byte.
-    pub(super) fn from_packet(body: &[u8]) -> Self {
+    pub fn from_packet(body: &[u8]) -> Self {
         let mut body = Bytes(body);
         let code = body.u16().unwrap_or_default();
         let after_state = body.0.strip_prefix(b"#").and_then(|rest| rest.get(5..));

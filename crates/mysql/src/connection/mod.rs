@@ -91,14 +91,15 @@ impl Endpoint {
         };
         if login.encrypted {
             packets.send(&login.preamble())?;
-            let stream = self.encryption.wrap(socket, &self.host, CONNECT_PATIENCE)?;
+            let stream = self.encryption.wrap(socket.try_clone()?, &self.host, CONNECT_PATIENCE)?;
             packets.replace_transport(Box::new(stream));
         } else if login.encryption_required {
             let fault = Fault::definite(format!("MySQL at {} does not offer TLS", self.host));
             return Err(fault.remedy("give the server a certificate, or change tls.mode").into());
         }
         login.run(&mut packets, &greeting)?;
-        let mut connection = Connection { packets, mariadb: greeting.version.contains("MariaDB") };
+        let mut connection =
+            Connection { packets, socket, mariadb: greeting.version.contains("MariaDB") };
         connection.execute("SET NAMES utf8mb4, time_zone = '+00:00'")?;
         connection.set_patience(QUERY_PATIENCE);
         Ok(connection)
@@ -144,6 +145,7 @@ impl<'a> Fields<'a> {
 /// One session. After any error but [`Error::Server`] it must be dropped.
 pub struct Connection {
     packets: Packets,
+    socket: TcpStream,
     mariadb: bool,
 }
 
@@ -160,6 +162,11 @@ impl Connection {
     /// Makes every wait end early, with a transient fault, once `interrupt` says so.
     pub fn set_interrupt(&mut self, interrupt: Interrupt) {
         self.packets.interrupt = Some(interrupt);
+    }
+
+    /// Whether a read with nothing to read returns at once, rather than after a tick.
+    pub fn set_nonblocking(&mut self, nonblocking: bool) -> io::Result<()> {
+        self.socket.set_nonblocking(nonblocking)
     }
 
     /// For commands other than queries.

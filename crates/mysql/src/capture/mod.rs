@@ -1,0 +1,234 @@
+//! The source: following one server's log, with copies of tables fitted into it.
+
+mod definitions;
+mod follow;
+mod maps;
+mod reader;
+mod start;
+mod statement;
+mod xa;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowyard_engine::{Fault, Feed, Lanes, PositionOrder, Resume, Source};
+use rowyard_event::{Batch, Events, Progress, TableName};
+use rowyard_schema::Lookup;
+use rowyard_settings::{SourceSettings, Start};
+
+pub use self::definitions::Definitions;
+use self::follow::{Clock, Follower};
+use self::reader::Reader;
+pub use self::statement::only_if_missing;
+use self::xa::Prepared;
+use crate::binlog::{Dump, DumpFrom};
+use crate::connection::{Connection, Endpoint};
+use crate::copy::Copies;
+use crate::findings;
+use crate::position::{Cursor, LOG_LANE, Order};
+use crate::server::{self, ServerInfo, is_system};
+use crate::value::Charsets;
+
+const FORMAT_KEY: &str = "format";
+const FORMAT: &str = "1";
+/// Under `start: @time`, the time before which changes are left out.
+const FROM_KEY: &str = "from";
+
+/// What every part of one run shares.
+pub struct Context {
+    pub settings: SourceSettings,
+    pub server: ServerInfo,
+    pub charsets: Charsets,
+    endpoint: Endpoint,
+    selector: Arc<dyn Fn(&TableName) -> bool + Send + Sync>,
+}
+
+impl Context {
+    pub fn selects(&self, name: &TableName) -> bool {
+        !is_system(name) && (self.selector)(name)
+    }
+
+    pub fn takes_snapshots(&self) -> bool {
+        matches!(self.settings.start, None | Some(Start::Snapshot))
+    }
+
+    pub fn threads(&self) -> usize {
+        self.settings.snapshot_threads.unwrap_or(4).max(1) as usize
+    }
+
+    pub fn chunk_rows(&self) -> u64 {
+        self.settings.chunk_rows.unwrap_or(8192).max(1).into()
+    }
+
+    pub fn connect(&self) -> Result<Connection, Fault> {
+        self.server.reconnect(&self.endpoint)
+    }
+
+    fn scan(&self, from: DumpFrom<'_>) -> Result<Dump, Fault> {
+        Ok(Dump::open(self.connect()?, from, None)?)
+    }
+}
+
+/// Waits until everything pushed is stored, which only the end of the run can prevent.
+pub fn settle(feed: &mut dyn Feed) -> Result<(), Fault> {
+    while !feed.settle(Duration::from_millis(200))? {}
+    Ok(())
+}
+
+pub struct MysqlSource {
+    settings: SourceSettings,
+    /// A new one for each process, since a server hangs up on a reader whose id another takes.
+    replica_id: u32,
+    /// Where the server was when this process first reached it.
+    end: Option<Cursor>,
+}
+
+impl MysqlSource {
+    pub fn new(settings: &SourceSettings) -> Result<Self, Fault> {
+        let has_other_start =
+            settings.start.as_ref().is_some_and(|start| *start != Start::Snapshot);
+        if settings.snapshot_only == Some(true) && has_other_start {
+            return Err(Fault::definite("snapshot-only needs `start: snapshot`"));
+        }
+        if settings.server_id == Some(0) {
+            return Err(Fault::definite("server-id must not be 0").remedy("leave it out"));
+        }
+        let random = RandomState::new().hash_one(std::process::id()) as u32 | 1 << 30;
+        let replica_id = settings.server_id.unwrap_or(random);
+        Ok(Self { settings: settings.clone(), replica_id, end: None })
+    }
+}
+
+impl Source for MysqlSource {
+    fn run(&mut self, feed: &mut dyn Feed) -> Result<(), Fault> {
+        let endpoint = server::endpoint(&self.settings)?;
+        let mut connection = server::connect(&endpoint)?;
+        let server = ServerInfo::read(&mut connection)?;
+        findings::require_row_log(&server)?;
+        let now = start::now(&server, &mut connection)?;
+        let end = self.end.get_or_insert_with(|| now.clone()).clone();
+        let context = Arc::new(Context {
+            settings: self.settings.clone(),
+            server,
+            charsets: Charsets::new(endpoint.clone()),
+            endpoint,
+            selector: feed.selector(),
+        });
+        let clock = Clock::read(&mut connection)?;
+        let mut reader = open(&context, &mut connection, feed, &clock)?;
+        let dump = Dump::open(connection, reader.cursor.dump_from(), Some(self.replica_id))?;
+        let end = reader.feed.until_end().then_some(end);
+        let outcome = Follower::new(dump, clock, now, end).follow(&mut reader);
+        let closed = reader.close();
+        outcome.and(closed)?;
+        settle(feed)
+    }
+
+    fn order(&self) -> Arc<dyn PositionOrder> {
+        Arc::new(Order::default())
+    }
+}
+
+fn stored_cursor(progress: &Progress) -> Result<Option<Cursor>, Fault> {
+    let read = |position| {
+        Cursor::parse(position).ok_or_else(|| {
+            Fault::definite(format!("the stored position `{position}` is not one in a MySQL log"))
+                .remedy("use the rowyard and the source that wrote it, or a new --state")
+        })
+    };
+    progress.get(LOG_LANE).map(read).transpose()
+}
+
+/// Finds the position and the tables there, and has them stored.
+fn open<'a>(
+    context: &Arc<Context>,
+    connection: &mut Connection,
+    feed: &'a mut dyn Feed,
+    clock: &Clock,
+) -> Result<Reader<'a>, Fault> {
+    let held = feed.claim(Lanes::All)?;
+    let resume = feed.resume();
+    if resume.state.get(FORMAT_KEY).is_some_and(|format| format != FORMAT) {
+        return Err(Fault::definite("this source's state was written by a newer rowyard"));
+    }
+    let (stored, start) = (stored_cursor(&resume.progress)?, context.settings.start.clone());
+    let (is_first, start) = (stored.is_none(), start.unwrap_or(Start::Snapshot));
+    let mut cursor = stored.map_or_else(|| start::first(&start, context, connection, feed), Ok)?;
+    if is_first && context.takes_snapshots() {
+        cursor.millis = clock.settled_millis();
+    }
+    let cursor = start::continue_from(cursor, &context.server, connection)?;
+    for progress in &held {
+        if let Some(held) = stored_cursor(progress)? {
+            start::check_delivered(&held, &context.server, connection)?;
+        }
+    }
+    let from_millis = match start {
+        Start::Time(millis) if is_first => millis,
+        _ => resume.state.get(FROM_KEY).and_then(|millis| millis.parse().ok()).unwrap_or(0),
+    };
+    let mut reader = restore(context, feed, (resume, held), cursor, from_millis)?;
+    if is_first {
+        reader.definitions.seed_schemas(connection)?;
+    }
+    // Reading from the oldest log, tables are mostly made by the log itself.
+    if context.takes_snapshots() || (is_first && !matches!(start, Start::Earliest | Start::Time(_)))
+    {
+        learn_new_tables(&mut reader, connection)?;
+    }
+    let state = [(FORMAT_KEY, FORMAT.to_owned()), (FROM_KEY, from_millis.to_string())];
+    let state = state.map(|(key, value)| (key.to_owned(), Some(value))).into();
+    reader.feed.push(Batch { state, ..Batch::default() })?;
+    announce_tables(&mut reader)?;
+    // A sink must never hold a position from before the state's first.
+    if is_first {
+        settle(reader.feed)?;
+    }
+    tracing::info!("reading the log after {}", reader.cursor.position());
+    Ok(reader)
+}
+
+fn restore<'a>(
+    context: &Arc<Context>,
+    feed: &'a mut dyn Feed,
+    (resume, held): (Resume, Vec<Progress>),
+    cursor: Cursor,
+    from_millis: u64,
+) -> Result<Reader<'a>, Fault> {
+    let mut copies = Copies::restore(Arc::clone(context), &resume, held)?;
+    copies.forget_unselected();
+    let definitions = Definitions::restore(Arc::clone(context), &resume.state)?;
+    let parts = (definitions, copies, Prepared::restore(&resume.state)?);
+    Ok(Reader::new(Arc::clone(context), feed, parts, cursor, from_millis))
+}
+
+fn learn_new_tables(reader: &mut Reader<'_>, connection: &mut Connection) -> Result<(), Fault> {
+    let Reader { context, definitions, copies, cursor, feed, .. } = reader;
+    let mut names = definitions.list(connection)?;
+    names.retain(|name| match definitions.lookup(name) {
+        Lookup::Internal => false,
+        Lookup::Missing => !copies.knows(name),
+        _ => !copies.knows(name) && context.selects(name),
+    });
+    definitions.learn(&names, cursor, *feed)?;
+    for name in names.iter().filter(|name| context.selects(name)) {
+        if definitions.lookup(name) != Lookup::Internal {
+            copies.notice(name);
+        }
+    }
+    Ok(())
+}
+
+fn announce_tables(reader: &mut Reader<'_>) -> Result<(), Fault> {
+    let mut schemas = Vec::new();
+    for name in reader.definitions.selected() {
+        reader.copies.notice(&name);
+        if let Lookup::Tracked(table) = reader.definitions.lookup(&name) {
+            schemas.push(Arc::clone(&table.schema));
+        }
+    }
+    reader.copies.take_up(&mut reader.definitions)?;
+    reader.feed.unfinished_copies(&reader.copies.unfinished());
+    reader.push(Events::Tables(schemas))
+}

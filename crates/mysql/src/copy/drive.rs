@@ -1,0 +1,381 @@
+//! Starting copies, and handing over their rows between the log's transactions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowyard_engine::{Fault, Feed, SourceReport};
+use rowyard_event::{Batch, Events, Place, Position, Progress, Rows, TableCopy, TableName};
+use rowyard_schema::{Lookup, Table};
+
+use super::keyed::KeyedCopy;
+use super::keyless::KeylessCopy;
+use super::part::{Flight, Mark, Part, Reach};
+use super::select::Select;
+use super::workers::Workers;
+use super::{Copies, REPAIR_LANE};
+use crate::capture::{Definitions, settle};
+use crate::position::{Cursor, FilePosition};
+use crate::tables::check_supported;
+
+/// Each group of tables costs a checkpoint to begin, and is in doubt together after a crash.
+const GROUP: usize = 128;
+
+/// The numbers behind the progress bar.
+#[derive(Default)]
+pub struct Tally {
+    /// The server's guess at each table's rows, and at the bytes in one.
+    estimates: BTreeMap<TableName, (u64, u64)>,
+    tables_done: u64,
+    rows_done: u64,
+    rows: u64,
+}
+
+/// What copies need of the reader, which is between transactions and has handed over its rows.
+pub struct Turn<'a> {
+    pub feed: &'a mut dyn Feed,
+    pub definitions: &'a mut Definitions,
+    pub cursor: &'a Cursor,
+}
+
+impl Copies {
+    /// Takes up the copies that had begun. Until then the log's rows cannot be judged.
+    pub fn take_up(&mut self, definitions: &mut Definitions) -> Result<(), Fault> {
+        let begun = self.copies.iter().filter(|(_, copy)| copy.plan.splits.is_some());
+        let idle = begun.map(|(name, _)| name).filter(|name| !self.running.contains_key(*name));
+        for name in idle.cloned().collect::<Vec<_>>() {
+            match definitions.lookup(&name) {
+                Lookup::Tracked(table) if !table.schema.key().is_empty() => self.run(&table)?,
+                _ => self.restart(&name),
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, table: &Table) -> Result<(), Fault> {
+        let name = &table.schema.name;
+        let row_bytes = self.estimate(name)?.1;
+        let connection = self.control.get()?;
+        let mut keyed = KeyedCopy::new(table, row_bytes, &self.context, connection)?;
+        let Some(copy) = self.copies.get_mut(name) else { return Ok(()) };
+        let splits =
+            copy.plan.splits.get_or_insert_with(|| keyed.splits(&self.context, connection));
+        let splits = splits.iter().map(|split| Some(vec![split.clone().into_bytes()]));
+        let bounds: Vec<_> = [None].into_iter().chain(splits).chain([None]).collect();
+        for (lane, [start, end]) in copy.plan.lanes().zip(bounds.array_windows()) {
+            let range = (start.clone(), end.clone());
+            keyed.parts.push(Part::new(lane, range, &self.progress, &self.held)?);
+        }
+        self.running.insert(name.clone(), keyed);
+        Ok(())
+    }
+
+    fn estimate(&mut self, name: &TableName) -> Result<(u64, u64), Fault> {
+        if !self.tally.estimates.contains_key(name) {
+            let is_new = |name: &TableName| {
+                self.copies.contains_key(name) && !self.tally.estimates.contains_key(name)
+            };
+            let columns = ", table_rows, avg_row_length";
+            let facts = self.context.server.table_facts(self.control.get()?, columns, &is_new)?;
+            for (name, [_, _, rows, bytes]) in facts {
+                let estimate = (rows.parse().unwrap_or(0), bytes.parse().unwrap_or(0));
+                self.tally.rows += estimate.0;
+                self.tally.estimates.insert(name, estimate);
+            }
+        }
+        Ok(*self.tally.estimates.entry(name.clone()).or_default())
+    }
+
+    /// Whether a copy must have its turn before the log goes beyond `at`.
+    #[inline]
+    pub fn stops_log_at(&self, at: &FilePosition) -> bool {
+        self.keyless.as_ref().is_some_and(|keyless| keyless.high <= *at)
+    }
+
+    /// Whether nothing but more of the log can move a copy on.
+    pub fn waits_for_log(&self) -> bool {
+        self.jobs.1 == 0 || self.flights().any(|flight| flight.outcome.is_some())
+    }
+
+    fn flights(&self) -> impl Iterator<Item = &Flight> {
+        self.running.values().flat_map(|keyed| &keyed.parts).filter_map(|part| part.flight.as_ref())
+    }
+
+    /// Takes the workers' replies, waiting up to `patience` for the first.
+    pub fn collect(&mut self, mut patience: Duration) -> Result<(), Fault> {
+        while let Some((job, outcome)) = self.workers.as_ref().and_then(|all| all.receive(patience))
+        {
+            (patience, self.jobs.1) = (Duration::ZERO, self.jobs.1 - 1);
+            let parts = self.running.values_mut().flat_map(|keyed| &mut keyed.parts);
+            let mut flights = parts.filter_map(|part| part.flight.as_mut());
+            if let Some(flight) = flights.find(|flight| flight.job == job) {
+                flight.outcome = Some(outcome?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Does whatever can be done at this point of the log.
+    pub fn turn(&mut self, turn: &mut Turn<'_>) -> Result<(), Fault> {
+        if self.stops_log_at(&turn.cursor.at) {
+            self.copy_keyless(turn)?;
+        }
+        self.collect(Duration::ZERO)?;
+        for name in self.running.keys().cloned().collect::<Vec<_>>() {
+            self.land_chunks(&name, turn).map_err(|fault| fault.table(&name))?;
+        }
+        self.begin_more(turn)?;
+        if turn.feed.stopping() {
+            return Ok(());
+        }
+        self.launch_idle_parts(turn.cursor)?;
+        self.tidy(turn.feed)
+    }
+
+    fn land_chunks(&mut self, name: &TableName, turn: &mut Turn<'_>) -> Result<(), Fault> {
+        let is_ready = |flight: &mut Flight| {
+            flight.outcome.as_ref().is_some_and(|outcome| outcome.high <= turn.cursor.at)
+        };
+        for index in 0..self.running.get(name).map_or(0, |keyed| keyed.parts.len()) {
+            let Some(keyed) = self.running.get_mut(name) else { break };
+            let Some(Flight { window, outcome: Some(outcome), .. }) =
+                keyed.parts[index].flight.take_if(is_ready)
+            else {
+                continue;
+            };
+            let chunk = (outcome.chunk?, &window);
+            let batches = match window.is_spoiled() {
+                true => Vec::new(),
+                false => keyed.land(index, chunk, &self.context, self.control.get()?)?,
+            };
+            let lane = keyed.parts[index].lane.clone();
+            // The next chunk is read while this one is handed over.
+            if !keyed.parts[index].is_done() {
+                self.launch(name, index, window.is_stirred().then_some(turn.cursor))?;
+            }
+            for (rows, mark) in batches {
+                self.hand_over(rows, &lane, &mark, turn)?;
+            }
+        }
+        if self.running.get(name).is_some_and(KeyedCopy::is_done) {
+            self.finish(name, turn.feed)?;
+        }
+        Ok(())
+    }
+
+    fn hand_over(
+        &mut self,
+        mut rows: Rows,
+        lane: &str,
+        mark: &Mark,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Fault> {
+        let commit_ts = Place::commit_ts_at(turn.cursor.millis);
+        rows.place_all(Place { lane, offset: mark.step, commit_ts, ..Place::default() });
+        self.tally.rows_done += rows.len() as u64;
+        self.progress.insert(lane.to_owned(), mark.position());
+        let events = if rows.is_empty() { Events::None } else { Events::Rows(rows) };
+        turn.feed.push(Batch::new(events, [(lane.to_owned(), mark.position())].into()))?;
+        self.report(turn.feed);
+        Ok(())
+    }
+
+    fn finish(&mut self, name: &TableName, feed: &mut dyn Feed) -> Result<(), Fault> {
+        self.close(name);
+        self.tally.tables_done += 1;
+        self.report(feed);
+        if self.copies.is_empty() {
+            let Tally { tables_done, rows_done, .. } = std::mem::take(&mut self.tally);
+            tracing::info!("copied {rows_done} rows of {tables_done} tables");
+        }
+        feed.push(Batch { state: self.drain(), ..Batch::default() })
+    }
+
+    fn report(&self, feed: &mut dyn Feed) {
+        let Tally { tables_done, rows_done, rows, .. } = self.tally;
+        let tables = tables_done + self.copies.len() as u64;
+        let rows = if self.copies.is_empty() { rows_done } else { rows.max(rows_done) };
+        feed.report(SourceReport::Snapshot { tables_done, tables, rows_done, rows });
+    }
+
+    /// Begins the next group of keyed tables when few are left, or else the next keyless one.
+    fn begin_more(&mut self, turn: &mut Turn<'_>) -> Result<(), Fault> {
+        if self.running.len() > self.context.threads() || self.keyless.is_some() {
+            return Ok(());
+        }
+        let (mut keyed, mut keyless) = (Vec::new(), None);
+        let due = self.copies.iter().filter(|(_, copy)| copy.plan.splits.is_none());
+        for name in due.map(|(name, _)| name.clone()).take(GROUP).collect::<Vec<_>>() {
+            match self.definition(&name, turn)? {
+                Some(table) if table.schema.key().is_empty() => _ = keyless.get_or_insert(name),
+                Some(table) => keyed.push(table),
+                None => {}
+            }
+        }
+        for table in &keyed {
+            self.run(table)?;
+            self.announce(table, turn.feed)?;
+        }
+        self.expose(turn.feed)?;
+        if let Some(name) = keyless {
+            self.keyless = KeylessCopy::open(&name, 0, turn.cursor, &self.context)?;
+        }
+        Ok(())
+    }
+
+    /// `None` if the table cannot be copied yet, or need not be.
+    fn definition(
+        &mut self,
+        name: &TableName,
+        turn: &mut Turn<'_>,
+    ) -> Result<Option<Arc<Table>>, Fault> {
+        let at = &turn.cursor.at;
+        if turn.definitions.is_coming(name, at) {
+            return Ok(None);
+        }
+        match turn.definitions.require(name, (turn.cursor, at), turn.feed)? {
+            Lookup::Tracked(table) => check_supported(&table).map(|()| Some(table)),
+            _ if turn.definitions.is_coming(name, at) => Ok(None),
+            Lookup::Untracked(reason) => {
+                Err(Fault::definite(format!("the table cannot be copied: {reason}"))
+                    .table(name)
+                    .remedy("leave it out of `tables`"))
+            }
+            Lookup::Missing | Lookup::Internal => {
+                tracing::warn!("{name} is not copied, since there is no such table");
+                self.forget(name);
+                Ok(None)
+            }
+        }
+    }
+
+    fn announce(&mut self, table: &Table, feed: &mut dyn Feed) -> Result<(), Fault> {
+        let again = self.copies.get(&table.schema.name).is_some_and(|copy| copy.plan.again);
+        let copy = TableCopy { schema: Arc::clone(&table.schema), again };
+        feed.push(Batch::new(Events::Copy(copy), Progress::new()))
+    }
+
+    /// Stores that rows of the running copies are about to be handed over.
+    fn expose(&mut self, feed: &mut dyn Feed) -> Result<(), Fault> {
+        let mut progress = Progress::new();
+        for (name, keyed) in &self.running {
+            let Some(copy) = self.copies.get_mut(name).filter(|copy| !copy.plan.exposed) else {
+                continue;
+            };
+            copy.plan.exposed = true;
+            self.changed.insert(name.clone());
+            progress
+                .extend(keyed.parts.iter().map(|part| (part.lane.clone(), part.mark.position())));
+        }
+        if progress.is_empty() {
+            return Ok(());
+        }
+        // Moving the lane would end its cover, which doubtful copies still need.
+        if !self.copies.values().any(|copy| copy.in_doubt) {
+            progress.insert(REPAIR_LANE.to_owned(), Position::at("none needed"));
+        }
+        self.spent.retain(|lane| lane != REPAIR_LANE);
+        feed.push(Batch { progress, state: self.drain(), ..Batch::default() })?;
+        settle(feed)
+    }
+
+    fn launch_idle_parts(&mut self, cursor: &Cursor) -> Result<(), Fault> {
+        let is_exposed =
+            |name: &TableName| self.copies.get(name).is_some_and(|copy| copy.plan.exposed);
+        let room = (self.context.threads() + 1).saturating_sub(self.flights().count());
+        let idle =
+            self.running.iter().filter(|(name, _)| is_exposed(name)).flat_map(|(name, keyed)| {
+                let is_idle = |(_, part): &(usize, &Part)| part.flight.is_none() && !part.is_done();
+                keyed
+                    .parts
+                    .iter()
+                    .enumerate()
+                    .filter(is_idle)
+                    .map(move |(index, _)| (name.clone(), index))
+            });
+        for (name, part) in idle.take(room).collect::<Vec<_>>() {
+            self.launch(&name, part, Some(cursor))?;
+        }
+        Ok(())
+    }
+
+    fn launch(
+        &mut self,
+        name: &TableName,
+        part: usize,
+        after: Option<&Cursor>,
+    ) -> Result<(), Fault> {
+        let Some(keyed) = self.running.get_mut(name) else { return Ok(()) };
+        let workers = match self.workers.take() {
+            Some(workers) => workers,
+            None => Workers::start(&self.context, self.context.threads())?,
+        };
+        self.jobs = (self.jobs.0 + 1, self.jobs.1 + 1);
+        self.workers.insert(workers).send(keyed.launch(part, self.jobs.0, after))
+    }
+
+    /// Reads a keyless table to its end while the log waits.
+    fn copy_keyless(&mut self, turn: &mut Turn<'_>) -> Result<(), Fault> {
+        let Some(mut keyless) = self.keyless.take() else { return Ok(()) };
+        let name = keyless.table.clone();
+        let Lookup::Tracked(table) = turn.definitions.lookup(&name) else { return Ok(()) };
+        if !table.schema.key().is_empty() {
+            return Ok(());
+        }
+        if !keyless.is_usable() {
+            let tries = keyless.tries + 1;
+            drop(keyless);
+            self.keyless = KeylessCopy::open(&name, tries, turn.cursor, &self.context)?;
+            return Ok(());
+        }
+        self.announce(&table, turn.feed)?;
+        let mut part = None;
+        let select = Select::new(&table, &self.context.charsets)?;
+        let read = select.run(&mut keyless.connection, "", |rows| {
+            let part = match &mut part {
+                Some(part) => part,
+                None => part.insert(self.begin_keyless(&name, turn.feed)?),
+            };
+            part.advance(Some(Vec::new()))?;
+            self.hand_over(rows, &part.lane, &Mark { reach: Reach::Nothing, ..part.mark }, turn)?;
+            Ok(true)
+        });
+        match read {
+            // DDL that the log has yet to bring made the view useless.
+            Err(error) if part.is_none() && matches!(error.code(), Some(1054 | 1146 | 1412)) => {
+                return Ok(());
+            }
+            read => read.map_err(|error| error.fault("cannot read the table").table(&name))?,
+        };
+        self.finish(&name, turn.feed)?;
+        // Were the log to go on first, a crash could leave a sink with rows that the copy repeats.
+        settle(turn.feed)
+    }
+
+    fn begin_keyless(&mut self, name: &TableName, feed: &mut dyn Feed) -> Result<Part, Fault> {
+        let lane = self.copies.get_mut(name).and_then(|copy| {
+            copy.plan.splits = Some(Vec::new());
+            copy.plan.lanes().next()
+        });
+        self.changed.insert(name.clone());
+        feed.push(Batch { state: self.drain(), ..Batch::default() })?;
+        settle(feed)?;
+        Part::new(lane.unwrap_or_default(), (None, None), &Progress::new(), &[])
+    }
+
+    /// Retires spent lanes. A sink may forget one only after the end of its copy is stored.
+    fn tidy(&mut self, feed: &mut dyn Feed) -> Result<(), Fault> {
+        if self.spent.is_empty() || (!self.copies.is_empty() && self.spent.len() < 4 * GROUP) {
+            return Ok(());
+        }
+        feed.push(Batch { state: self.drain(), ..Batch::default() })?;
+        settle(feed)?;
+        let mut retired = std::mem::take(&mut self.spent);
+        retired.retain(|lane| lane != REPAIR_LANE || self.copies.is_empty());
+        retired.iter().for_each(|lane| _ = self.progress.remove(lane));
+        if self.copies.is_empty() {
+            (self.workers, self.control.connection, self.jobs.1) = (None, None, 0);
+        }
+        feed.push(Batch { retired, ..Batch::default() })
+    }
+}

@@ -1,0 +1,262 @@
+//! Every setting, privilege or table that would stop or spoil capture, with its fix.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rowyard_engine::{Fault, Finding, Severity};
+use rowyard_event::TableName;
+use rowyard_schema::Table;
+use rowyard_settings::{SourceSettings, Start};
+
+use crate::binlog::{Dump, DumpFrom};
+use crate::connection::{Connection, identifier, table_identifier};
+use crate::copy::Select;
+use crate::server::{self, ServerInfo, texts};
+use crate::tables::check_supported;
+use crate::value::Charsets;
+
+const DAY_SECONDS: f64 = 86_400.0;
+
+fn finding(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding { severity, problem: problem.into(), fix: fix.into() }
+}
+
+/// The statement that changes a setting for good, as far as the server has one.
+fn set(server: &ServerInfo, assignment: &str) -> String {
+    if server.mariadb || server.variable("version").starts_with("5.") {
+        format!("SET GLOBAL {assignment}; and the same in the server's configuration")
+    } else {
+        format!("SET PERSIST {assignment};")
+    }
+}
+
+fn without_row_log(server: &ServerInfo) -> Option<Finding> {
+    let format = server.variable("binlog_format");
+    if server.variable("log_bin") != "ON" {
+        let fix = "start the server with --log-bin and --binlog-format=ROW";
+        Some(finding(Severity::Error, "the server keeps no binary log", fix))
+    } else if format != "ROW" {
+        let problem = format!("binlog_format is {format}, so the log lacks the changed rows");
+        Some(finding(Severity::Error, problem, set(server, "binlog_format = 'ROW'")))
+    } else {
+        None
+    }
+}
+
+pub fn require_row_log(server: &ServerInfo) -> Result<(), Fault> {
+    without_row_log(server)
+        .map_or(Ok(()), |found| Err(Fault::definite(found.problem).remedy(found.fix)))
+}
+
+pub struct Inspection<'a> {
+    pub settings: &'a SourceSettings,
+    pub connection: &'a mut Connection,
+    pub server: &'a ServerInfo,
+    pub charsets: &'a Charsets,
+    pub tables: &'a [Arc<Table>],
+    pub untracked: &'a [(TableName, String)],
+}
+
+impl Inspection<'_> {
+    pub fn findings(mut self) -> Result<Vec<Finding>, Fault> {
+        let [account] =
+            texts(self.connection.rows("SELECT CURRENT_USER()")?.pop().unwrap_or_default());
+        let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+        let account = format!("{}@{}", identifier(user), identifier(host));
+        let mut findings = Vec::from_iter(without_row_log(self.server));
+        if self.server.variable("log_bin") == "ON" {
+            findings.extend(self.log_access(&account)?);
+        }
+        findings.extend(self.server_settings());
+        findings.extend(self.replica());
+        for table in self.tables {
+            findings.extend(self.table(table, &account)?);
+        }
+        findings.extend(self.untracked.iter().map(|(name, reason)| {
+            finding(
+                Severity::Error,
+                format!("{name} cannot be read: {reason}"),
+                "leave it out of `tables`",
+            )
+        }));
+        findings.extend(self.cascades()?);
+        findings.push(self.least_privileges(&account));
+        Ok(findings)
+    }
+
+    fn server_settings(&self) -> Vec<Finding> {
+        let server = self.server;
+        let mut findings = Vec::new();
+        let mut warn = |problem: String, assignment: &str| {
+            findings.push(finding(Severity::Warning, problem, set(server, assignment)));
+        };
+        let image = server.variable("binlog_row_image");
+        if !matches!(image, "FULL" | "FULL_NODUP") {
+            let problem = format!("binlog_row_image is {image}, so changes lack some columns");
+            warn(problem, "binlog_row_image = 'FULL'");
+        }
+        let number = |name| server.variable(name).parse::<f64>().unwrap_or(0.0);
+        let kept =
+            number("binlog_expire_logs_seconds").max(number("expire_logs_days") * DAY_SECONDS);
+        if kept > 0.0 && kept < DAY_SECONDS {
+            let problem =
+                format!("logs are kept for {kept} s; a longer outage needs a new snapshot");
+            warn(problem, "binlog_expire_logs_seconds = 604800");
+        }
+        if !server.has_gtids() {
+            findings.push(finding(
+                Severity::Warning,
+                "without GTIDs capture cannot follow a failover, and snapshots briefly lock tables",
+                "SET PERSIST enforce_gtid_consistency = ON; then step gtid_mode through \
+                 OFF_PERMISSIVE and ON_PERMISSIVE to ON",
+            ));
+        }
+        let own_id = self.settings.server_id.map(|id| id.to_string());
+        if own_id.as_deref() == Some(server.variable("server_id")) {
+            let problem = "server-id is the id of the server itself";
+            findings.push(finding(Severity::Warning, problem, "leave server-id out"));
+        }
+        findings
+    }
+
+    /// Tries what capture does, since grants may come through roles and patterns.
+    fn log_access(&mut self, account: &str) -> Result<Vec<Finding>, Fault> {
+        let denied = |what: &str, privilege: &str| {
+            let fix = format!("GRANT {privilege} ON *.* TO {account};");
+            finding(Severity::Error, format!("this user may not {what}"), fix)
+        };
+        let mut findings = Vec::new();
+        match server::log_status(self.connection) {
+            Ok([_, _, only, ignored]) => findings.extend(self.left_out_of_log(&only, &ignored)),
+            Err(error) if error.is_denied() => {
+                findings.push(denied("see the log's position", "REPLICATION CLIENT"));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        let connection = server::connect(&server::endpoint(self.settings)?)?;
+        let oldest = crate::position::FilePosition { file: String::new(), offset: 4 };
+        let read = Dump::open(connection, DumpFrom::File(&oldest), None)?
+            .scan(&|| false, |_, _, _| Ok(false));
+        match read {
+            Err(fault) if fault.cause().contains("denied") => {
+                findings.push(denied("read the log", "REPLICATION SLAVE"));
+            }
+            read => read?,
+        }
+        Ok(findings)
+    }
+
+    fn schemas(&self) -> BTreeSet<&str> {
+        self.tables.iter().map(|table| table.schema.name.schema.as_str()).collect()
+    }
+
+    fn left_out_of_log(&self, only: &str, ignored: &str) -> Vec<Finding> {
+        let lists = |list: &str, schema: &str| list.split(',').any(|listed| listed == schema);
+        let is_left_out = |schema: &&str| {
+            if only.is_empty() { lists(ignored, schema) } else { !lists(only, schema) }
+        };
+        let left_out = |schema| {
+            let fix = "restart the server without --binlog-do-db and --binlog-ignore-db";
+            finding(Severity::Error, format!("the server logs no changes of {schema}"), fix)
+        };
+        self.schemas().into_iter().filter(is_left_out).map(left_out).collect()
+    }
+
+    /// An account that may not ask is not troubled about it.
+    fn replica(&mut self) -> Option<Finding> {
+        let logs = |name| self.server.variable(name) == "ON";
+        if logs("log_slave_updates") || logs("log_replica_updates") {
+            return None;
+        }
+        let status = self.connection.rows("SHOW REPLICA STATUS");
+        status.or_else(|_| self.connection.rows("SHOW SLAVE STATUS")).ok()?.first()?;
+        let problem = "this replica does not log the changes that it replicates";
+        Some(finding(Severity::Error, problem, "restart it with --log-slave-updates"))
+    }
+
+    fn table(&mut self, table: &Table, account: &str) -> Result<Vec<Finding>, Fault> {
+        let (name, quoted) = (&table.schema.name, table_identifier(&table.schema.name));
+        let mut findings = Vec::new();
+        let mut error = |problem: &str, fix: String| {
+            findings.push(finding(Severity::Error, format!("{name}: {problem}"), fix));
+        };
+        if let Err(fault) = check_supported(table) {
+            error(fault.cause(), format!("ALTER TABLE {quoted} DROP SYSTEM VERSIONING;"));
+        }
+        match Select::new(table, self.charsets) {
+            Err(fault) => {
+                error(
+                    fault.cause(),
+                    format!("ALTER TABLE {quoted} CONVERT TO CHARACTER SET utf8mb4;"),
+                );
+            }
+            Ok(select) => match select.run(self.connection, "LIMIT 0", |_| Ok(true)) {
+                Err(denied) if denied.is_denied() => {
+                    error(
+                        "this user may not read it",
+                        format!("GRANT SELECT ON {quoted} TO {account};"),
+                    );
+                }
+                read => drop(read?),
+            },
+        }
+        if table.schema.key().is_empty() {
+            findings.push(finding(
+                Severity::Warning,
+                format!(
+                    "{name} has no key, so its snapshot holds up the log, and after an interruption \
+                     can only start again in a target that can be cleared"
+                ),
+                format!("ALTER TABLE {quoted} ADD COLUMN id BIGINT AUTO_INCREMENT PRIMARY KEY;"),
+            ));
+        }
+        Ok(findings)
+    }
+
+    /// InnoDB carries out a foreign key's action without logging the rows that it changes.
+    fn cascades(&mut self) -> Result<Vec<Finding>, Fault> {
+        if self.server.variable("innodb_native_foreign_keys") == "OFF" {
+            return Ok(Vec::new());
+        }
+        let keys = self.connection.rows(
+            "SELECT constraint_schema, table_name, constraint_name, delete_rule, update_rule \
+             FROM information_schema.referential_constraints",
+        )?;
+        let captured: BTreeSet<&TableName> =
+            self.tables.iter().map(|table| &table.schema.name).collect();
+        let cascade = |row| {
+            let [schema, table, key, on_delete, on_update] = texts(row);
+            let name = self.server.fold(TableName::new(schema, table));
+            let (event, action) = [("DELETE", on_delete), ("UPDATE", on_update)]
+                .into_iter()
+                .find(|(_, action)| !matches!(action.as_str(), "RESTRICT" | "NO ACTION"))?;
+            captured.contains(&name).then(|| {
+                let (table, key) = (table_identifier(&name), identifier(&key));
+                finding(
+                    Severity::Warning,
+                    format!("{name} is changed ON {event} {action}, which the log does not show"),
+                    format!(
+                        "ALTER TABLE {table} DROP FOREIGN KEY {key}; and change the rows explicitly"
+                    ),
+                )
+            })
+        };
+        Ok(keys.into_iter().filter_map(cascade).collect())
+    }
+
+    fn least_privileges(&self, account: &str) -> Finding {
+        let copies = matches!(self.settings.start, None | Some(Start::Snapshot));
+        let is_keyless = |table: &Arc<Table>| table.schema.key().is_empty();
+        let locks = copies && (!self.server.has_gtids() || self.tables.iter().any(is_keyless));
+        let privileges = if locks { "SELECT, LOCK TABLES" } else { "SELECT" };
+        let on_schema =
+            |schema| format!(" GRANT {privileges} ON {}.* TO {account};", identifier(schema));
+        let on_schemas: String = match self.schemas() {
+            many if many.len() > 5 => format!(" GRANT {privileges} ON *.* TO {account};"),
+            few => few.into_iter().map(on_schema).collect(),
+        };
+        let grants =
+            format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account};{on_schemas}");
+        finding(Severity::Note, "the least privileges that capture needs", grants)
+    }
+}
