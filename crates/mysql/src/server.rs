@@ -13,8 +13,9 @@ use crate::position::FilePosition;
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
 
+/// The server's own tables, and those in which a SQL sink or the state keeps its books.
 pub fn is_system(name: &TableName) -> bool {
-    SYSTEM_SCHEMAS.contains(&name.schema.as_str())
+    SYSTEM_SCHEMAS.contains(&name.schema.as_str()) || name.table.starts_with("_rowyard_")
 }
 
 /// A source reads the whole server, whichever database its URL names.
@@ -175,7 +176,7 @@ impl ServerInfo {
             let [schema, table] = texts(row.clone());
             (self.fold(TableName::new(schema, table)), texts(row))
         };
-        Ok(rows.into_iter().map(named).filter(|(name, _)| wanted(name)).collect())
+        Ok(rows.into_iter().map(named).filter(|(name, _)| !is_system(name) && wanted(name)).collect())
     }
 }
 

@@ -148,8 +148,8 @@ impl RowPlan {
         server: &ServerInfo,
         charsets: &Charsets,
     ) -> Result<Result<Self, String>, Fault> {
-        let (logged, known) = (map.columns.len(), table.columns.len() + table.hidden_columns);
-        if logged != known {
+        let (logged, known) = (map.columns.len(), table.columns.len());
+        if !(known..=known + table.hidden_columns).contains(&logged) {
             return Ok(Err(format!("the log has {logged} columns where {known} are expected")));
         }
         let mut renders = Vec::new();
