@@ -7,7 +7,8 @@ use rowyard_event::{
 };
 use rowyard_schema::{Coercion, alter_sql, classify, create_sql};
 
-use super::registry::Trust;
+use super::derive::shape_after;
+use super::registry::{Table, Trust};
 use super::{Merger, Reject};
 use crate::Fault;
 
@@ -18,7 +19,10 @@ impl Merger {
         delivery: ChangeDelivery,
         reject: &mut Reject<'_>,
     ) -> Result<Option<ChangeDelivery>, Fault> {
-        let (shard, own) = (&*delivery.stream, &delivery.change.event);
+        let own = &delivery.change.event;
+        let derived = self.derived_stream(&delivery.stream, own);
+        let shard = derived.as_ref().unwrap_or(&delivery.stream);
+        let rewrites_rows = own.rewrites_rows || self.misprints(shard, own);
         let is_shared = self.is_shared(shard);
         let before = self.registry.schema(shard);
         let mut after = before.clone();
@@ -29,7 +33,10 @@ impl Merger {
             after = self.registry.schema_after(shard, &own.columns);
         }
         let change = match own.kind {
-            _ if self.options.keeps_tables => Some(for_tables(own, shard, before, after.clone())),
+            _ if self.options.keeps_tables => Some(SchemaChange {
+                rewrites_rows,
+                ..for_tables(own, shard, before, after.clone())
+            }),
             DdlKind::TruncateTable | DdlKind::DropTable if !is_shared => Some(own.clone()),
             DdlKind::TruncateTable if self.options.skips_truncate => None,
             DdlKind::DropTable if self.options.skips_drop => None,
@@ -40,7 +47,7 @@ impl Merger {
             _ => for_messages(before, after.clone()),
         };
         if own.kind == DdlKind::DropTable {
-            self.registry.remove(shard, &shard.table);
+            self.registry.remove(shard);
         }
         let schema = after.unwrap_or_else(|| Arc::clone(&shard.schema));
         // All the rows of a table that is not shared are this shard's to remove.
@@ -52,6 +59,31 @@ impl Merger {
             placement: delivery.placement,
             verbatim: false,
         }))
+    }
+
+    /// The stream of a change that came without columns, with those that its text implies.
+    fn derived_stream(&self, shard: &Stream, change: &SchemaChange) -> Option<Stream> {
+        if !shard.schema.columns.is_empty() || change.columns.is_empty() {
+            return None;
+        }
+        let shape = shape_after(self.registry.shape(shard)?, change)?;
+        let schema = Arc::new(TableSchema { name: shard.schema.name.clone(), ..shape });
+        Some(Stream { schema, ..shard.clone() })
+    }
+
+    /// Whether the shard turns a column into text that differs from what its merged rows hold.
+    fn misprints(&self, shard: &Stream, change: &SchemaChange) -> bool {
+        let widest = self.registry.table(shard).and_then(Table::widest);
+        let (Some(widest), Some(before)) = (widest, &change.before) else { return false };
+        before.columns.iter().any(|old| {
+            let renamed = change.columns.iter().find_map(|column| match column {
+                ColumnChange::Renamed { from, to } if *from == old.name => Some(to),
+                _ => None,
+            });
+            let new = shard.schema.find(renamed.unwrap_or(&old.name));
+            new.and_then(|at| shard.schema.columns.get(at))
+                .is_some_and(|new| new.data_type != old.data_type && widest.misprints(old, new))
+        })
     }
 
     /// False for a table that has a name to itself, and only takes the columns of its group.

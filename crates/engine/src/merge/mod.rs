@@ -1,6 +1,7 @@
 //! Gives the streams that share a target and a name one schema, and expands their rows to it.
 
 mod change;
+mod derive;
 mod registry;
 mod report;
 mod rows;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use registry::{Registry, Trust};
 use rows::Plan;
-use rowyard_event::{ByIdentity, Content, CopyDelivery, Stream};
+use rowyard_event::{ByIdentity, Content, CopyDelivery, Stream, TableName};
 
 use crate::{Fault, LaggingShard, SinkSetup, StateChange};
 
@@ -53,9 +54,11 @@ impl Merger {
     }
 
     /// Learns of shards before their first row, so that their tables start at their widest.
+    /// `streams` has every stream of the shards that it has any of.
     pub fn observe(&mut self, streams: &[Arc<Stream>]) -> Result<(), Fault> {
         let merged = || streams.iter().filter(|stream| stream.merge.is_some());
         merged().try_for_each(|stream| self.registry.enrol(stream, Trust::ThisRun))?;
+        self.registry.forget_rerouted(streams);
         merged().for_each(|stream| drop(self.registry.schema(stream)));
         Ok(())
     }
@@ -85,6 +88,16 @@ impl Merger {
             });
         }
         Ok(widened)
+    }
+
+    /// The known shards in one of a source's databases.
+    pub fn shards_in<'a>(
+        &'a self,
+        source: &'a str,
+        schema: &'a str,
+    ) -> impl Iterator<Item = &'a TableName> {
+        let shards = self.registry.tables.values().flat_map(|table| table.shards.keys());
+        shards.filter(move |(own, name)| **own == *source && name.schema == schema).map(|id| &id.1)
     }
 
     /// The entries to set or remove since the last call.

@@ -188,10 +188,28 @@ impl Registry {
         self.epoch += 1;
     }
 
-    /// Forgets the shard `name` of a stream's source and table, and the table with its last shard.
-    pub fn remove(&mut self, stream: &Stream, name: &TableName) {
+    /// Takes the shards of `streams` out of the tables that the rules no longer send them to.
+    pub fn forget_rerouted(&mut self, streams: &[Arc<Stream>]) {
+        let present: BTreeSet<_> = streams.iter().map(|stream| shard_id(stream)).collect();
+        let mut stale = Vec::new();
+        for (id, table) in &self.tables {
+            let gone =
+                table.shards.iter().filter(|(own, shard)| !shard.seen && present.contains(own));
+            stale.extend(gone.map(|(own, _)| (id.clone(), own.clone())));
+        }
+        // A target that is named by data is not among the streams, so the tables themselves stay.
+        stale.iter().for_each(|(id, shard)| self.detach(id, shard));
+    }
+
+    /// The shape that a stream's shard was last seen in.
+    pub fn shape(&self, stream: &Stream) -> Option<&TableSchema> {
+        self.shapes.get(self.table(stream)?.shards.get(&shard_id(stream))?.shape)
+    }
+
+    /// Forgets a stream's shard, and the table with its last shard.
+    pub fn remove(&mut self, stream: &Stream) {
         let id = self.table_id(stream);
-        self.detach(&id, &(Arc::clone(&stream.source), name.clone()));
+        self.detach(&id, &shard_id(stream));
         if self.tables.get(&id).is_some_and(|table| table.shards.is_empty()) {
             self.tables.remove(&id);
             self.changed.insert(Key::Table(id));
@@ -292,6 +310,10 @@ impl Table {
         self.published.key = key;
         self.fresh_at = None;
         Ok(true)
+    }
+
+    pub fn widest(&self) -> Option<&Widest> {
+        self.published.widest.as_ref()
     }
 
     /// Whether any shard besides this stream's has been seen.

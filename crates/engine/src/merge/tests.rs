@@ -272,3 +272,22 @@ fn state_follows_live_shapes_and_not_the_number_of_statements() {
     (0..20).for_each(|shard| drop(bench.ddl(&format!("DROP TABLE s{shard}.t"))));
     assert_eq!(bench.state, BTreeMap::new());
 }
+
+#[test]
+fn text_that_differs_from_the_merged_rows_asks_for_a_copy() {
+    let mut bench =
+        Bench::observed(SQL, &["id int key, a int, b int", "id int key, a decimal(5,2), b bigint"]);
+    assert!(!bench.ddl("ALTER TABLE s0.t MODIFY b varchar(20)").unwrap().rewrites_rows);
+    assert!(bench.ddl("ALTER TABLE s0.t CHANGE a c varchar(20)").unwrap().rewrites_rows);
+}
+
+#[test]
+fn a_shard_that_the_rules_now_send_elsewhere_is_forgotten() {
+    let mut bench = Bench::observed(SQL, &["id int key, a int", "id int key"]);
+    bench.insert(&[]);
+    bench.restart();
+    assert_eq!(bench.merger.lagging_shards().len(), 1);
+    let elsewhere = Stream { target: "own".into(), merge: None, ..Stream::clone(&bench.shard(1)) };
+    bench.merger.observe(&[bench.shard(0), Arc::new(elsewhere)]).unwrap();
+    assert!(bench.merger.lagging_shards().is_empty());
+}

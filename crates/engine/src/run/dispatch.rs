@@ -1,5 +1,6 @@
 //! Turns one source's batches into a parcel for each sink: routes, judges rejected events, merges.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowyard_event::{
@@ -105,6 +106,7 @@ impl<'a> Dispatcher<'a> {
         routed.contents.resize_with(self.shared.setup.sinks.len(), Vec::new);
         self.tables.review(&mut routed.contents)?;
         let mut applied = self.applied_change(subjects, &held);
+        self.drop_shards(subjects, &held, &mut routed.contents, &mut applied);
         self.hold_back_unordered(subjects, first_event, &mut routed.contents, &mut applied)?;
 
         let own_state =
@@ -112,19 +114,22 @@ impl<'a> Dispatcher<'a> {
         let mut entry =
             Entry { source: self.source, progress, retired, changes: own_state.collect() };
         let mut mergers = lock(&self.shared.mergers);
-        let mut parcels = Vec::new();
+        let (mut parcels, mut to_tables) = (Vec::new(), Vec::new());
         for (index, contents) in std::mem::take(&mut routed.contents).into_iter().enumerate() {
             let (Some(merger), Some(sink)) =
                 (mergers.get_mut(index), self.shared.setup.sinks.get(index))
             else {
                 break;
             };
-            if let Some(applied) = applied.get_mut(index) {
-                merger.widen(std::mem::take(applied), &mut |_, _| Ok(()))?;
-            }
+            let applied = applied.get_mut(index).map(std::mem::take).unwrap_or_default();
+            let applied = merger.widen(applied, &mut |_, _| Ok(()))?;
             let contents = merger.widen(contents, &mut |event, fault| {
                 self.reject(subjects, event, first_event, Some(&sink.name), fault)
             })?;
+            if sink.keeps_tables && matches!(subjects, Subjects::Change(_)) {
+                // A copy that an applied change asked for may not have been stored before a crash.
+                to_tables.extend(applied.into_iter().chain(contents.iter().cloned()));
+            }
             let bytes = PARCEL_BYTES + contents.iter().map(content_bytes).sum::<usize>();
             let progress = self.replay.advance(index, &entry.progress);
             let parcel = Parcel {
@@ -141,6 +146,9 @@ impl<'a> Dispatcher<'a> {
             entry
                 .changes
                 .extend(merged.map(|(key, value)| (keys::MERGE.key(&sink.name, &key), value)));
+        }
+        if let Subjects::Change(change) = subjects {
+            self.tables.make_up_for(&change.event, &to_tables);
         }
         self.replay.forget(&entry.retired);
         entry.changes.extend(self.tables.drain_changes());
@@ -241,6 +249,37 @@ impl<'a> Dispatcher<'a> {
         contents
     }
 
+    /// Tells merged tables of the shards that go with a dropped database. A topic, unlike a
+    /// database source, does not name them.
+    fn drop_shards(
+        &mut self,
+        subjects: &Subjects,
+        held: &[Vec<u32>],
+        due: &mut [Vec<Content>],
+        applied: &mut [Vec<Content>],
+    ) {
+        let mut change = match subjects {
+            Subjects::Change(change) if change.event.kind == DdlKind::DropSchema => change.clone(),
+            _ => return,
+        };
+        let schema = change.event.table.schema.clone();
+        let shards: BTreeSet<_> = lock(&self.shared.mergers)
+            .iter()
+            .flat_map(|merger| merger.shards_in(&self.name, &schema).cloned())
+            .collect();
+        let is_merged = |content: &Content| matches!(content, Content::SchemaChange(delivery) if delivery.stream.merge.is_some());
+        for shard in shards {
+            (change.event.kind, change.event.table) = (DdlKind::DropTable, shard);
+            for (sink, contents) in self.router.change(&change).contents.into_iter().enumerate() {
+                let is_held = held.get(sink).is_some_and(|held| !held.is_empty());
+                if let Some(list) = if is_held { applied.get_mut(sink) } else { due.get_mut(sink) }
+                {
+                    list.extend(contents.into_iter().filter(is_merged));
+                }
+            }
+        }
+    }
+
     /// Keeps a schema change that is out of step with the rows away from tables, whose columns then
     /// follow the rows alone. One that removes rows cannot be made up for that way.
     fn hold_back_unordered(
@@ -264,7 +303,7 @@ impl<'a> Dispatcher<'a> {
                 {
                     "truncate-table"
                 }
-                DdlKind::DropTable if !sink.skips_drop => "drop-table",
+                DdlKind::DropTable | DdlKind::DropSchema if !sink.skips_drop => "drop-table",
                 _ => continue,
             };
             if is_due {

@@ -23,10 +23,6 @@ pub struct Tables<'a> {
     source: usize,
     routes: RouteRecord,
     pub copies: Copies,
-    /// A table whose rows the schema change being routed altered without logging them.
-    rewritten: Option<Arc<TableSchema>>,
-    /// A table that it renames. A merged table takes that for a new shard, and lacks its rows.
-    renamed: Option<Arc<TableSchema>>,
     changes: Vec<StateChange>,
 }
 
@@ -38,8 +34,7 @@ impl<'a> Tables<'a> {
             source,
             routes: RouteRecord::load(store.as_mut(), &shared.setup, name)?,
             copies: Copies::load(store.as_mut(), name)?,
-            rewritten: None,
-            renamed: None,
+
             changes: Vec::new(),
         })
     }
@@ -145,21 +140,13 @@ impl<'a> Tables<'a> {
             self.copies.spare_none(gone);
             self.shared.monitor.source(self.source, |source| _ = source.tables.remove(gone));
         }
-        let unknown_fill = |column: &ColumnChange| {
-            matches!(column, ColumnChange::Added { fill: Fill::Unknown, .. })
-        };
-        let rewrites = change.rewrites_rows || change.columns.iter().any(unknown_fill);
-        self.rewritten = change.after.clone().filter(|_| rewrites);
-        self.renamed = change.after.clone().filter(|_| change.renamed_from.is_some());
     }
 
-    /// Looks over a routed batch for copies that a target must not get, and for ones it needs.
+    /// Looks over a routed batch for copies that a target must not get.
     pub fn review(&mut self, contents: &mut [Vec<Content>]) -> Result<(), Fault> {
-        let (mut reaches_a_table, mut joins_a_merge) = (false, false);
         for (sink, contents) in self.shared.setup.sinks.iter().zip(contents) {
             self.copies.filter(&sink.name, contents);
-            reaches_a_table |= sink.keeps_tables && !contents.is_empty();
-            joins_a_merge |= sink.keeps_tables && contents.iter().any(is_new_shard);
+
             for content in contents.iter().filter(|_| !sink.keeps_tables) {
                 if let Content::Copy(copy) = content
                     && copy.again
@@ -169,25 +156,35 @@ impl<'a> Tables<'a> {
                 }
             }
         }
-        let moved = self.renamed.take().filter(|_| joins_a_merge);
-        if let Some(schema) = self.rewritten.take().filter(|_| reaches_a_table).or(moved) {
-            let (name, spared) = (&schema.name, self.message_targets(&schema.name));
-            match self.backfill(&schema, spared) {
-                true => tracing::info!(
-                    "a schema change altered rows of {name} without logging them; copying it again"
-                ),
-                false => tracing::warn!(
-                    "a schema change altered rows of {name} without logging them, and it cannot be copied again: its SQL targets now differ"
-                ),
-            }
-        }
         Ok(())
     }
-}
 
-fn is_new_shard(content: &Content) -> bool {
-    matches!(content, Content::SchemaChange(delivery)
-        if delivery.stream.merge.is_some() && delivery.change.event.kind == DdlKind::CreateTable)
+    /// Copies a table again if a SQL sink, which was given `delivered` of a schema change, lacks
+    /// rows or values that the log will never bring.
+    pub fn make_up_for(&mut self, change: &SchemaChange, delivered: &[Content]) {
+        let needs_copy = |content: &Content| {
+            let Content::SchemaChange(delivery) = content else { return false };
+            let own = &delivery.change.event;
+            let unknown_fill = |column: &ColumnChange| {
+                matches!(column, ColumnChange::Added { fill: Fill::Unknown, .. })
+            };
+            // A merged table takes a renamed shard for a new one.
+            let moves_in = own.kind == DdlKind::CreateTable && change.renamed_from.is_some();
+            moves_in || own.rewrites_rows || own.columns.iter().any(unknown_fill)
+        };
+        if !delivered.iter().any(needs_copy) {
+            return;
+        }
+        let (name, spared) = (&change.table, self.message_targets(&change.table));
+        match change.after.as_ref().is_some_and(|schema| self.backfill(schema, spared)) {
+            true => tracing::info!(
+                "a schema change altered rows of {name} without logging them; copying it again"
+            ),
+            false => tracing::warn!(
+                "a schema change altered rows of {name} without logging them, and it cannot be copied again: its SQL targets now differ"
+            ),
+        }
+    }
 }
 
 fn has_origin(stream: &Stream) -> bool {

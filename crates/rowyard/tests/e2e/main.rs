@@ -16,3 +16,4 @@ mod kafka_copies;
 mod kafka_sink;
 mod kafka_source;
 mod kafka_support;
+mod merge;

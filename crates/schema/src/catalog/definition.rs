@@ -19,8 +19,8 @@ pub struct Table {
     pub schema: Arc<TableSchema>,
     /// One for each column of the schema.
     pub columns: Vec<ColumnInfo>,
-    /// How many more columns MariaDB logs after these: the implicit period of system versioning,
-    /// then the hashes of long unique keys.
+    /// The most columns that MariaDB logs after these: the implicit period of system versioning,
+    /// then the hashes of unique keys, which depend on the engine and on later rebuilds.
     pub hidden_columns: usize,
     /// Under system versioning, where a logged row has the end of its life.
     pub row_end: Option<usize>,

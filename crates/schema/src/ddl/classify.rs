@@ -1,9 +1,10 @@
 //! What a statement does, as far as its text alone tells.
 
-use rowyard_event::{ColumnChange, DdlKind, SchemaChange, TableName};
+use rowyard_event::{Column, ColumnChange, DdlKind, SchemaChange, TableName};
 
-use super::ast::{Clause, IndexKind, PRIMARY, Statement, same_name};
+use super::ast::{Clause, ColumnSpec, IndexKind, PRIMARY, Statement, same_name};
 use super::fill::fill;
+use super::types::SqlType;
 use super::{Server, Session, parse, quote_table};
 
 /// One change for each table or schema that a statement is about, without their schemas. Names
@@ -29,6 +30,27 @@ pub fn rewrite_names(
         }
     }
     rewritten + sql.get(copied..).unwrap_or_default()
+}
+
+/// The columns that an ALTER TABLE adds or redefines.
+pub fn defined_columns(sql: &str) -> Vec<Column> {
+    let statement = parse(sql, Server::default(), &Session::new("")).statement;
+    let Statement::AlterTable { clauses: Ok(clauses), .. } = statement else { return Vec::new() };
+    let define = |clause: &Clause| match clause {
+        Clause::AddColumn { column, .. } | Clause::ChangeColumn { column, .. } => Some(Column {
+            nullable: !column.not_null,
+            ..Column::new(&column.name, own_type(column).data_type())
+        }),
+        _ => None,
+    };
+    clauses.iter().filter_map(define).collect()
+}
+
+/// A column's type in a table whose character set is not known.
+fn own_type(column: &ColumnSpec) -> SqlType {
+    let mut sql_type = column.sql_type.clone();
+    sql_type.fit(column.charset.as_deref().unwrap_or_default());
+    sql_type
 }
 
 pub(crate) fn change(kind: DdlKind, table: &TableName, sql: impl Into<String>) -> SchemaChange {
@@ -144,9 +166,8 @@ fn column_changes(clause: &Clause) -> Vec<ColumnChange> {
     };
     match clause {
         Clause::AddColumn { column, .. } => {
-            let mut sql_type = column.sql_type.clone();
-            sql_type.fit(column.charset.as_deref().unwrap_or_default());
-            vec![ColumnChange::Added { name: column.name.clone(), fill: fill(column, &sql_type) }]
+            let fill = fill(column, &own_type(column));
+            vec![ColumnChange::Added { name: column.name.clone(), fill }]
         }
         Clause::DropColumn { name, .. } => vec![ColumnChange::Dropped { name: name.clone() }],
         Clause::RenameColumn { old, new, .. } => renamed(old, new).into_iter().collect(),

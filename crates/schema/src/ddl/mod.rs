@@ -14,7 +14,7 @@ mod session;
 mod statement;
 pub(crate) mod types;
 
-pub use classify::{classify, rewrite_names};
+pub use classify::{classify, defined_columns, rewrite_names};
 pub use dml::written_tables;
 pub(crate) use render::quote_table;
 pub use render::{alter_sql, create_sql, mysql_type, quote_name};

@@ -63,10 +63,13 @@ impl<'a> Parser<'a> {
 
     /// Whether these keywords or symbols, separated by spaces, come next.
     pub fn sees(&self, words: &str) -> bool {
-        words
-            .split(' ')
-            .enumerate()
-            .all(|(ahead, word)| self.text(ahead).eq_ignore_ascii_case(word))
+        // Most guesses fail at their first letter.
+        let initial = |text: &str| text.as_bytes().first().map(u8::to_ascii_uppercase);
+        initial(words) == initial(self.text(0))
+            && words
+                .split(' ')
+                .enumerate()
+                .all(|(ahead, word)| self.text(ahead).eq_ignore_ascii_case(word))
     }
 
     pub fn sees_any(&self, choices: &[&str]) -> bool {

@@ -7,6 +7,8 @@
 use rowyard_event::DataType;
 use serde::{Deserialize, Serialize};
 
+use super::Coercion;
+
 /// PostgreSQL's limit, the highest of any sink.
 const MAX_PRECISION: u16 = 1000;
 const INT_BYTES: [u8; 5] = [1, 2, 3, 4, 8];
@@ -39,6 +41,14 @@ impl Domain {
         if self.types.len() > 1 {
             self.types.sort_by_cached_key(|data_type| format!("{data_type:?}"));
         }
+    }
+
+    /// Whether values of `own` read the same in every type that this domain may have passed
+    /// through. An INT that was once merged with a DECIMAL has gained a point and zeros.
+    pub(super) fn keeps_text_of(&self, own: &DataType) -> bool {
+        self.types
+            .iter()
+            .all(|other| Coercion::between(own, &widest_type(own, other)).is_identity())
     }
 
     /// The narrowest type that holds every value exactly, or else text.

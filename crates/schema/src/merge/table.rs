@@ -7,6 +7,7 @@ use rowyard_event::{Column, DataType, Flavor, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::Domain;
+use super::domain::characters;
 use crate::mysql_type;
 
 /// What a table must hold to take the rows of several. Its union is commutative, associative and
@@ -98,6 +99,14 @@ impl Widest {
         if let (Some(from), Some(to)) = (from, self.columns.get_mut(&self.identity_of(to))) {
             to.absorb(from);
         }
+    }
+
+    /// Whether a shard that turns its column `old` into the string `new` gets other text than a
+    /// merged table has, which may hold its 5 as 5.00.
+    pub fn misprints(&self, old: &Column, new: &Column) -> bool {
+        let merged = self.columns.get(&self.identity_of(&old.name));
+        characters(&new.data_type).is_some()
+            && merged.is_some_and(|merged| !merged.domain.keeps_text_of(&old.data_type))
     }
 
     fn identity_of(&self, name: &str) -> String {
