@@ -104,7 +104,7 @@ impl Dialect for Mysql {
 
     /// Only the idle timeout can end a frozen client's transaction, so it is short while one is open.
     fn begin(&self) -> &'static str {
-        "SET wait_timeout = LEAST(@idle_seconds, 15); START TRANSACTION"
+        "SET wait_timeout = CAST(LEAST(@idle_seconds, 15) AS UNSIGNED); START TRANSACTION"
     }
 
     fn commit(&self) -> &'static str {
