@@ -4,9 +4,9 @@ use rowyard_testkit::{Database, Kafka, Kind, Message, flink_sql, rowyard};
 use serde_json::json;
 
 const SHOP: &str = "
-    SET time_zone = '+00:00';
+    SET NAMES utf8mb4, time_zone = '+00:00';
     CREATE TABLE orders (
-        id BIGINT PRIMARY KEY, note VARCHAR(20), total DECIMAL(30, 2), size ENUM('s', 'm'),
+        id BIGINT PRIMARY KEY, note VARCHAR(20) CHARSET utf8mb4, total DECIMAL(30, 2), size ENUM('s', 'm'),
         day DATE, placed DATETIME(6), paid TIMESTAMP(3) NULL);
     CREATE TABLE customers (id INT PRIMARY KEY, name TEXT);
     INSERT INTO orders VALUES
@@ -26,13 +26,20 @@ const SHOP: &str = "
 
 /// Times are printed as Java prints them.
 const ORDERS_IN_MYSQL: &str = "SELECT channel, day, id, note,
-    REPLACE(CONVERT_TZ(paid, @@time_zone, '+00:00'), ' ', 'T'), REPLACE(placed, ' ', 'T'), total FROM orders";
+    REPLACE(CONVERT_TZ(paid, @@time_zone, '+00:00'), ' ', 'T') AS paid,
+    REPLACE(placed, ' ', 'T') AS placed, total, size FROM orders";
 const ORDERS_IN_FLINK: &str =
     "channel, `day`, id, note, CAST(paid AS TIMESTAMP(3)) AS paid, placed, total";
 
-/// Declares both tables over their topics and reads them.
-fn job(kafka: &Kafka, prefix: &str, format: &str, options: &str) -> String {
+/// Declares both tables over their topics and a view of each.
+fn declare(kafka: &Kafka, prefix: &str, format: &str, options: &str) -> String {
     let instant = if format == "canal-json" { "TIMESTAMP(3)" } else { "TIMESTAMP_LTZ(3)" };
+    // TiCDC sends an ENUM's position.
+    let size = if prefix.contains("ticdc") {
+        "CASE size WHEN '1' THEN 's' WHEN '2' THEN 'm' END"
+    } else {
+        "size"
+    };
     let with = |table: &str| {
         format!(
             "WITH ('connector' = 'kafka', 'topic' = '{prefix}_{table}', 'format' = '{format}',
@@ -43,10 +50,10 @@ fn job(kafka: &Kafka, prefix: &str, format: &str, options: &str) -> String {
     };
     format!(
         "CREATE TABLE {prefix}_o (id BIGINT, channel STRING, note STRING, total DECIMAL(30, 2),
-             `day` DATE, placed TIMESTAMP(6), paid {instant}) {};
+             size STRING, `day` DATE, placed TIMESTAMP(6), paid {instant}) {};
          CREATE TABLE {prefix}_c (id INT, name STRING) {};
-         SELECT {ORDERS_IN_FLINK} FROM {prefix}_o;
-         SELECT id, name FROM {prefix}_c;",
+         CREATE VIEW {prefix}_orders AS SELECT {ORDERS_IN_FLINK}, {size} AS size FROM {prefix}_o;
+         CREATE VIEW {prefix}_customers AS SELECT id, name FROM {prefix}_c;",
         with("orders"),
         with("customers"),
     )
@@ -90,14 +97,24 @@ fn flink_rebuilds_the_source_from_native_and_ticdc_topics() {
         |prefix| kafka.read(&format!("{prefix}_orders")).iter().any(|m| m.json()["isDdl"] == true);
     assert_eq!((has_ddl(&canal), has_ddl(&ticdc)), (false, true));
 
-    let jobs = [
-        job(&kafka, &canal, "canal-json", ""),
-        job(&kafka, &debezium, "debezium-json", ""),
-        job(&kafka, &ticdc, "canal-json", ", 'canal-json.ignore-parse-errors' = 'true'"),
+    let declarations = [
+        declare(&kafka, &canal, "canal-json", ""),
+        declare(&kafka, &debezium, "debezium-json", ""),
+        declare(&kafka, &ticdc, "canal-json", ", 'canal-json.ignore-parse-errors' = 'true'"),
     ];
-    let expected =
-        [db.sorted_rows(ORDERS_IN_MYSQL), db.sorted_rows("SELECT id, name FROM customers")];
-    assert_eq!(flink_sql(&jobs.concat()), vec![expected; 3].concat());
+    // Each query starts a cluster, so one query reads a table from all three topics.
+    let prefixes = [&canal, &debezium, &ticdc];
+    let queries = ["orders", "customers"].map(|table| {
+        let select = |prefix| {
+            format!("SELECT CAST('{prefix}' AS STRING) AS topics, * FROM {prefix}_{table}")
+        };
+        prefixes.map(select).join(" UNION ALL ") + ";"
+    });
+    let expected = [ORDERS_IN_MYSQL, "SELECT id, name FROM customers"].map(|query| {
+        let select = |prefix| format!("SELECT '{prefix}', found.* FROM ({query}) found");
+        db.sorted_rows(&prefixes.map(select).join(" UNION ALL "))
+    });
+    assert_eq!(flink_sql(&(declarations.concat() + &queries.concat())), expected);
 }
 
 #[test]
@@ -167,5 +184,6 @@ pipeline:
     let (old, new) = (row("1E+2"), row("19.9"));
     let expected =
         [message("null", &old, "c"), message(&old, &new, "u"), message(&new, "null", "d")];
-    assert_eq!(kafka.read(&topic), expected);
+    let sent = kafka.read(&topic).into_iter().map(|message| Message { offset: 0, ..message });
+    assert_eq!(sent.collect::<Vec<_>>(), expected);
 }

@@ -9,6 +9,7 @@
 mod config;
 mod conformance;
 mod dts;
+mod flink;
 mod formats;
 mod harness;
 mod kafka_broker;
