@@ -1,0 +1,12 @@
+//! The router, driven by native configs.
+#![cfg(test)]
+
+mod changes;
+mod findings;
+mod merging;
+mod patterns;
+mod placement;
+mod records;
+mod rows;
+mod steps;
+mod support;
