@@ -24,8 +24,12 @@ impl Catalog {
             {
                 changes.clear();
             }
-            Statement::CreateSchema { name, charset, .. } => {
-                changes.splice(..0, self.drop_schema(name));
+            Statement::CreateSchema { name, charset, existing } => {
+                // Unless it replaces them, any tables here were seeded from later in the log.
+                let dropped = self.drop_schema(name);
+                if *existing == Existing::Replace {
+                    changes.splice(..0, dropped);
+                }
                 let charset = charset.as_deref().unwrap_or(session.server_charset);
                 self.seed_schema(&name.schema, charset);
             }

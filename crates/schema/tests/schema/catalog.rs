@@ -216,3 +216,13 @@ fn only_changes_that_can_alter_values_rewrite_rows() {
         );
     }
 }
+
+#[test]
+fn replaying_the_creation_of_a_seeded_database_drops_no_table() {
+    let mut db = Restarting::mysql();
+    db.catalog.seed_table(&TableName::new("db", "t"), "CREATE TABLE t (a int)");
+    assert_eq!(kinds(&db.run("CREATE DATABASE db")), [DdlKind::CreateSchema]);
+    assert_eq!(db.lookup("t"), Lookup::Missing);
+    let replaced = db.run("CREATE TABLE t (a int); CREATE OR REPLACE DATABASE db");
+    assert_eq!(kinds(&replaced[1..]), [DdlKind::DropTable, DdlKind::CreateSchema]);
+}
