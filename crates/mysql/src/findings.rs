@@ -11,8 +11,9 @@ use rowyard_settings::{SourceSettings, Start};
 use crate::binlog::{Dump, DumpFrom};
 use crate::connection::{Connection, identifier, table_identifier};
 use crate::copy::Select;
+use crate::position::FilePosition;
 use crate::server::{self, ServerInfo, texts};
-use crate::tables::check_supported;
+use crate::tables::{check_supported, may_have_lost_labels};
 use crate::value::Charsets;
 
 const DAY_SECONDS: f64 = 86_400.0;
@@ -134,7 +135,7 @@ impl Inspection<'_> {
             Err(error) => return Err(error.into()),
         }
         let connection = server::connect(&server::endpoint(self.settings)?)?;
-        let oldest = crate::position::FilePosition { file: String::new(), offset: 4 };
+        let oldest = FilePosition { file: String::new(), offset: 4 };
         let read = Dump::open(connection, DumpFrom::File(&oldest), None)?
             .scan(&|| false, |_, _, _| Ok(false));
         match read {
@@ -199,6 +200,16 @@ impl Inspection<'_> {
                 }
                 read => drop(read?),
             },
+        }
+        for column in table.schema.columns.iter().filter(|c| may_have_lost_labels(&c.data_type)) {
+            findings.push(finding(
+                Severity::Warning,
+                format!(
+                    "a label of {name}.{} has a `?`, which is also how the server shows an emoji",
+                    column.name
+                ),
+                format!("if it is one, {}", set(self.server, "binlog_row_metadata = 'FULL'")),
+            ));
         }
         if table.schema.key().is_empty() {
             findings.push(finding(

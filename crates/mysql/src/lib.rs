@@ -7,12 +7,15 @@ pub mod connection;
 mod copy;
 mod database;
 mod findings;
+mod offline;
 mod position;
 mod server;
 mod sink;
 mod tables;
 mod value;
 
+#[doc(hidden)]
+pub use offline::decode_binlog;
 use rowyard_engine::{Database, Fault, Source};
 use rowyard_settings::SourceSettings;
 pub use sink::{Mysql, driver};

@@ -89,6 +89,12 @@ impl ServerInfo {
         })
     }
 
+    /// A server that knows one collation, of utf8mb4, and nothing else.
+    pub fn with_collation(id: u16) -> Self {
+        let charset = CharsetInfo { name: "utf8mb4".to_owned(), max_bytes: 4 };
+        Self { collations: [(id, charset)].into_iter().collect(), ..Self::default() }
+    }
+
     /// Empty if this server has no such variable.
     pub fn variable(&self, name: &str) -> &str {
         self.variables.get(name).map_or("", String::as_str)

@@ -60,6 +60,13 @@ fn with_booleans(schema: &TableSchema) -> Option<Arc<TableSchema>> {
     (retyped != *schema).then(|| Arc::new(retyped))
 }
 
+/// SHOW CREATE TABLE prints `?` for a character beyond U+FFFF in a label.
+pub fn may_have_lost_labels(data_type: &DataType) -> bool {
+    let (DataType::Enum { labels } | DataType::Set { labels }) = data_type else { return false };
+    let characters = || labels.iter().flat_map(|label| label.chars());
+    characters().any(|character| character == '?') && characters().all(|c| c <= '\u{ffff}')
+}
+
 /// Refuses a table whose logged rows are not the changes that a SELECT sees.
 pub fn check_supported(table: &Table) -> Result<(), Fault> {
     if table.row_end.is_none() {

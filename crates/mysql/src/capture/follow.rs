@@ -14,6 +14,8 @@ use crate::position::Cursor;
 const WATERMARK_EVERY: Duration = Duration::from_secs(1);
 /// Behind by more than this, full batches matter more than prompt ones.
 const BACKLOG_MILLIS: u64 = 2000;
+/// Lets a server that is slower than we are send enough for one large read.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
 /// How long after its time a commit may still be on its way into the log.
 const COMMIT_MILLIS: u64 = 3000;
 /// How long the log goes unread while a chunk is awaited.
@@ -53,12 +55,14 @@ pub struct Follower {
     next_watermark: Instant,
     /// Chores wait for the end of the current transaction.
     has_chores: bool,
+    /// Being caught up is reported once for each watermark.
+    has_reported: bool,
 }
 
 impl Follower {
     pub fn new(dump: Dump, clock: Clock, present: Cursor, end: Option<Cursor>) -> Self {
         let next_watermark = Instant::now() + WATERMARK_EVERY;
-        Self { dump, clock, present, end, has_ended: false, next_watermark, has_chores: true }
+        Self { dump, clock, present, end, has_ended: false, next_watermark, has_chores: true, has_reported: false }
     }
 
     pub fn follow(mut self, reader: &mut Reader<'_>) -> Result<(), Fault> {
@@ -76,8 +80,8 @@ impl Follower {
                 Next::Dry | Next::End => self.refill(reader)?,
             }
             if reader.is_between_transactions() && self.between_transactions(reader)? {
-                return Ok(());
-            }
+return push_watermark(reader);
+}
         }
     }
 
@@ -100,10 +104,8 @@ impl Follower {
         self.has_chores = false;
         if Instant::now() >= self.next_watermark {
             self.next_watermark = Instant::now() + WATERMARK_EVERY;
-            reader.flush_rows()?;
-            // More commits may come with the latest one's time.
-            let passed = Place::commit_ts_at(reader.cursor.millis).checked_sub(1);
-            reader.push(passed.map_or(Events::None, Events::Watermark))?;
+            push_watermark(reader)?;
+            self.has_reported = false;
             take_backfills(reader)?;
         }
         // Positions can be compared only once the server has named its file.
@@ -126,7 +128,6 @@ impl Follower {
             && reader.cursor.has_reached(&self.present)
         {
             reader.cursor.millis = reader.cursor.millis.max(self.clock.settled_millis());
-            reader.feed.report(SourceReport::CaughtUp);
         }
     }
 
@@ -143,26 +144,38 @@ impl Follower {
             }
             return Ok(());
         }
-        let is_behind = reader.cursor.millis + BACKLOG_MILLIS < self.clock.millis()
-            && !reader.cursor.has_reached(&self.present);
-        if !is_behind {
+        let is_present = reader.cursor.has_reached(&self.present);
+        let is_recent = reader.cursor.millis + BACKLOG_MILLIS >= self.clock.millis();
+        if is_present || is_recent {
             reader.flush_rows()?;
+        } else if !is_copying {
+            std::thread::sleep(BACKLOG_PAUSE);
+        }
+        if is_present && is_recent && !std::mem::replace(&mut self.has_reported, true) {
+            reader.feed.report(SourceReport::CaughtUp);
         }
         if is_copying {
-            self.do_chores(reader)?;
-            self.has_chores = true;
-        }
+self.do_chores(reader)?;
+self.has_chores = true;
+}
         if is_copying && (reader.copies.is_idle() || !reader.copies.waits_for_log()) {
             return reader.copies.collect(CHUNK_PATIENCE);
         }
         if !self.dump.fill(true)? {
             reader.flush_news()?;
-            if reader.cursor.has_reached(&self.present) {
-                reader.feed.report(SourceReport::CaughtUp);
+            if is_present && !std::mem::replace(&mut self.has_reported, true) {
+reader.feed.report(SourceReport::CaughtUp);
             }
         }
         Ok(())
     }
+}
+
+fn push_watermark(reader: &mut Reader<'_>) -> Result<(), Fault> {
+    reader.flush_rows()?;
+    // More commits may come with the latest one's time.
+    let passed = Place::commit_ts_at(reader.cursor.millis).checked_sub(1);
+    reader.push(passed.map_or(Events::None, Events::Watermark))
 }
 
 fn take_backfills(reader: &mut Reader<'_>) -> Result<(), Fault> {

@@ -1,11 +1,13 @@
 //! Encrypting a connection.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
-use openssl::ssl::{HandshakeError, SslConnector, SslMethod, SslStream, SslVerifyMode};
+use openssl::x509::verify::X509CheckFlags;
+use openssl::ssl::{HandshakeError, Ssl, SslContext, SslContextRef, SslMethod, SslMode, SslStream, SslVerifyMode, SslVersion};
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::{X509, X509VerifyResult};
 use rowyard_engine::Fault;
@@ -30,10 +32,14 @@ impl Encryption {
         matches!(self.mode, TlsMode::VerifyCa | TlsMode::VerifyFull)
     }
 
-    fn connector(&self) -> Result<SslConnector, Fault> {
-        let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(unusable)?;
-        if !self.verifies() {
-            builder.set_verify(SslVerifyMode::NONE);
+    fn context(&self) -> Result<SslContext, Fault> {
+        let mut builder = SslContext::builder(SslMethod::tls_client()).map_err(unusable)?;
+        builder.set_min_proto_version(Some(SslVersion::TLS1_2)).map_err(unusable)?;
+        builder.set_mode(SslMode::ENABLE_PARTIAL_WRITE | SslMode::ACCEPT_MOVING_WRITE_BUFFER);
+        builder.set_verify(if self.verifies() { SslVerifyMode::PEER } else { SslVerifyMode::NONE });
+        // Reading the system's authorities takes longer than all the rest of connecting.
+        if self.verifies() && self.tls.ca.is_none() {
+            builder.set_default_verify_paths().map_err(unusable)?;
         }
         if let Some(ca) = &self.tls.ca {
             let mut store = X509StoreBuilder::new().map_err(unusable)?;
@@ -63,16 +69,31 @@ impl Encryption {
         Ok(builder.build())
     }
 
+    fn session(&self, context: &SslContextRef, host: &str) -> Result<Ssl, ErrorStack> {
+        let (mut session, address) = (Ssl::new(context)?, host.parse::<IpAddr>().ok());
+        if address.is_none() {
+            session.set_hostname(host)?;
+        }
+        if self.mode == TlsMode::VerifyFull {
+            let checks = session.param_mut();
+            checks.set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
+            match address {
+                Some(address) => checks.set_ip(address)?,
+                None => checks.set_host(host)?,
+            }
+        }
+        Ok(session)
+    }
+
     pub fn wrap(
         &self,
         socket: TcpStream,
         host: &str,
         patience: Duration,
     ) -> Result<SslStream<Gulping>, Error> {
-        let session = self.connector()?.configure().map_err(unusable)?;
-        let session = session.verify_hostname(self.mode == TlsMode::VerifyFull);
+        let session = self.session(&*self.context()?, host).map_err(unusable)?;
         let started = Instant::now();
-        let mut step = session.connect(host, Gulping(BufReader::with_capacity(128 << 10, socket)));
+        let mut step = session.connect(Gulping(BufReader::with_capacity(128 << 10, socket)));
         loop {
             step = match step {
                 Ok(stream) => return Ok(stream),
@@ -115,7 +136,7 @@ impl Write for Gulping {
     }
 }
 
-fn unusable(error: openssl::error::ErrorStack) -> Fault {
+fn unusable(error: ErrorStack) -> Fault {
     Fault::definite(format!("the TLS settings cannot be used: {error}"))
 }
 

@@ -124,10 +124,11 @@ impl Copies {
         for name in self.running.keys().cloned().collect::<Vec<_>>() {
             self.land_chunks(&name, turn).map_err(|fault| fault.table(&name))?;
         }
-        self.begin_more(turn)?;
         if turn.feed.stopping() {
-            return Ok(());
-        }
+return Ok(());
+}
+self.begin_more(turn)?;
+self.expose(turn.feed)?;
         self.launch_idle_parts(turn.cursor)?;
         self.tidy(turn.feed)
     }
@@ -216,7 +217,6 @@ impl Copies {
             self.run(table)?;
             self.announce(table, turn.feed)?;
         }
-        self.expose(turn.feed)?;
         if let Some(name) = keyless {
             self.keyless = KeylessCopy::open(&name, 0, turn.cursor, &self.context)?;
         }

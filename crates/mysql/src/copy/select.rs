@@ -11,7 +11,11 @@ use rowyard_schema::Table;
 use crate::binlog::BadRow;
 use crate::bytes::{Malformed, Parsed};
 use crate::connection::{Connection, Error, Fields, identifier, table_identifier};
+use crate::tables::may_have_lost_labels;
 use crate::value::{Charset, Charsets, Render, write_bool, write_enum, write_set};
+
+/// Selected in place of a label that the table's definition does not show as it is.
+const LOST_LABEL: &str = "?";
 
 /// How a field of the text protocol becomes a cell.
 enum Convert {
@@ -38,7 +42,13 @@ impl Select {
         let (mut fields, mut converts) = (Vec::new(), Vec::new());
         for (column, info) in table.schema.columns.iter().zip(&table.columns) {
             let name = identifier(&column.name);
-            let as_number = || format!("CAST({name} AS UNSIGNED)");
+            let as_number = || match may_have_lost_labels(&column.data_type) {
+                true => format!(
+                    "IF(HEX(CONVERT({name} USING utf8mb4)) <> HEX(CONVERT({name} USING utf8mb3)), \
+                     '{LOST_LABEL}', CAST({name} AS UNSIGNED))"
+                ),
+                false => format!("CAST({name} AS UNSIGNED)"),
+            };
             let (field, convert) = match (&column.data_type, &info.charset) {
                 (T::Bool, _) => (format!("{name} <> 0"), Convert::Bool),
                 // The server prints a FLOAT with too few digits to read it back.
@@ -114,6 +124,9 @@ impl Convert {
             Self::Bool => write_bool(field != b"0", out),
             Self::Float => write_float(number::<f64>(field)? as f32, out),
             Self::Double => write_double(number(field)?, out),
+            Self::Enum(_) | Self::Set(_) if field == LOST_LABEL.as_bytes() => {
+                return Err(Malformed("the server shows its label with `?` for some character"));
+            }
             Self::Enum(labels) => write_enum(number(field)?, labels, out)?,
             Self::Set(labels) => write_set(number(field)?, labels, out)?,
             // The server breaks the base64 of embedded bytes into lines without escaping them.
