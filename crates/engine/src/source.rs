@@ -33,7 +33,8 @@ pub trait PositionOrder: Send + Sync {
     /// Whether the event at `place` is at or before `held`, which is in the same lane.
     fn covers(&self, held: &Position, place: Place<&str>) -> bool;
 
-    /// Whether `position` covers everything that `other` does.
+    /// Whether `position` covers everything that `other` does. In a lane where no position includes
+    /// even itself, a sink that holds one stays ahead until the lane is retired.
     fn includes(&self, lane: &str, position: &Position, other: &Position) -> bool;
 }
 

@@ -67,7 +67,9 @@ impl Decoder {
         let mut rows = Bytes(&data);
         while !rows.is_empty() {
             let (mut row, out) = (rows, (&mut Rows::default(), 0));
-            self.count += usize::from(plan.decode(layout, event, &mut row, out, &mut Scratch::default()).is_ok());
+            self.count += usize::from(
+                plan.decode(layout, event, &mut row, out, &mut Scratch::default()).is_ok(),
+            );
             layout.skip(event, &mut rows)?;
         }
         Ok(())
@@ -78,8 +80,7 @@ impl Decoder {
 mod tests {
     use super::*;
 
-    /// Written by MySQL 8.4: rows of most types, a partial JSON update, a compressed transaction
-    /// and a tagged GTID.
+    /// Written by MySQL 8.4: rows of most types, a partial JSON update and a compressed transaction.
     const LOG: &[u8] = include_bytes!("../tests/mysql-8.4.binlog");
 
     #[test]

@@ -173,7 +173,7 @@ impl PositionOrder for Order {
             LOG_LANE => Cursor::parse(position)
                 .zip(Cursor::parse(other))
                 .is_some_and(|(position, other)| position.includes(&other)),
-            REPAIR_LANE => true,
+            REPAIR_LANE => false,
             _ => Mark::step_of(position).zip(Mark::step_of(other)).is_some_and(|(a, b)| a >= b),
         }
     }

@@ -182,7 +182,11 @@ impl ServerInfo {
             let [schema, table] = texts(row.clone());
             (self.fold(TableName::new(schema, table)), texts(row))
         };
-        Ok(rows.into_iter().map(named).filter(|(name, _)| !is_system(name) && wanted(name)).collect())
+        Ok(rows
+            .into_iter()
+            .map(named)
+            .filter(|(name, _)| !is_system(name) && wanted(name))
+            .collect())
     }
 }
 

@@ -136,7 +136,7 @@ pub struct SourceSettings {
     /// Databases: pass on schema changes; true by default. Rows follow their table either way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_changes: Option<bool>,
-    /// MySQL: the replica id to connect with; derived from the pipeline by default.
+    /// MySQL: the replica id to connect with; a random one by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_id: Option<u32>,
     /// MySQL: read TINYINT(1) and BIT(1) as booleans.

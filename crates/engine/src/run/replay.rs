@@ -33,7 +33,9 @@ impl Replay {
         }
         // A sole reader resumes at its checkpoint; a group member may resume before its own.
         let is_ahead = |(lane, position): &(String, Position)| {
-            *lanes != Lanes::All || stored.get(lane) != Some(position)
+            *lanes != Lanes::All
+                || stored.get(lane) != Some(position)
+                || !self.order.includes(lane, position, position)
         };
         for (ahead, held) in self.ahead.iter_mut().zip(held) {
             ahead.extend(held.clone().into_iter().filter(is_ahead));

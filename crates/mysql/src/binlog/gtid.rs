@@ -179,6 +179,17 @@ impl GtidSet {
         rest
     }
 
+    /// What is left of a MariaDB set without the ids that `other` has passed on their own server.
+    pub fn minus_from_same_server(mut self, other: &Self) -> Self {
+        self.domains.retain(|domain, (server, number)| {
+            other
+                .domains
+                .get(domain)
+                .is_none_or(|reached| reached.0 != *server || reached.1 < *number)
+        });
+        self
+    }
+
     /// Reads MySQL's binary form.
     pub fn decode(mut body: Bytes<'_>) -> Parsed<Self> {
         let header = body.u64()?;

@@ -62,7 +62,16 @@ pub struct Follower {
 impl Follower {
     pub fn new(dump: Dump, clock: Clock, present: Cursor, end: Option<Cursor>) -> Self {
         let next_watermark = Instant::now() + WATERMARK_EVERY;
-        Self { dump, clock, present, end, has_ended: false, next_watermark, has_chores: true, has_reported: false }
+        Self {
+            dump,
+            clock,
+            present,
+            end,
+            has_ended: false,
+            next_watermark,
+            has_chores: true,
+            has_reported: false,
+        }
     }
 
     pub fn follow(mut self, reader: &mut Reader<'_>) -> Result<(), Fault> {
@@ -80,8 +89,8 @@ impl Follower {
                 Next::Dry | Next::End => self.refill(reader)?,
             }
             if reader.is_between_transactions() && self.between_transactions(reader)? {
-return push_watermark(reader);
-}
+                return push_watermark(reader);
+            }
         }
     }
 
@@ -93,7 +102,8 @@ return push_watermark(reader);
         }
         self.has_ended |= self.end.as_ref().is_some_and(|end| reader.cursor.has_reached(end));
         let only_copies = reader.context.settings.snapshot_only == Some(true);
-        if !(self.has_ended || only_copies) || !reader.copies.is_idle() {
+        // A server that refuses the position says so before it names a file.
+        if !(self.has_ended || only_copies) || !reader.copies.is_idle() || !self.dump.has_begun() {
             return Ok(false);
         }
         take_backfills(reader)?;
@@ -155,16 +165,16 @@ return push_watermark(reader);
             reader.feed.report(SourceReport::CaughtUp);
         }
         if is_copying {
-self.do_chores(reader)?;
-self.has_chores = true;
-}
+            self.do_chores(reader)?;
+            self.has_chores = true;
+        }
         if is_copying && (reader.copies.is_idle() || !reader.copies.waits_for_log()) {
             return reader.copies.collect(CHUNK_PATIENCE);
         }
         if !self.dump.fill(true)? {
             reader.flush_news()?;
             if is_present && !std::mem::replace(&mut self.has_reported, true) {
-reader.feed.report(SourceReport::CaughtUp);
+                reader.feed.report(SourceReport::CaughtUp);
             }
         }
         Ok(())

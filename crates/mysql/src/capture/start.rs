@@ -180,6 +180,9 @@ pub fn check_delivered(
     let Some(gtids) = &cursor.gtids else { return Ok(()) };
     for delivered in [gtids, &GtidSet::parse(&cursor.next).unwrap_or_default()] {
         let missing = |connection: &mut Connection| -> Result<GtidSet, Fault> {
+            if server.mariadb {
+                return missing_in_mariadb(delivered, connection);
+            }
             let executed = server.executed(connection)?;
             Ok(executed.map(|executed| delivered.minus(&executed)).unwrap_or_default())
         };
@@ -199,4 +202,12 @@ pub fn check_delivered(
         }
     }
     Ok(())
+}
+
+/// A promoted server reuses the numbers of what it missed, so the server that ran each one counts.
+fn missing_in_mariadb(delivered: &GtidSet, connection: &mut Connection) -> Result<GtidSet, Fault> {
+    let sql = "SELECT CONCAT_WS(',', @@global.gtid_binlog_state, @@global.gtid_slave_pos)";
+    let known = connection.value(sql)?.unwrap_or_default();
+    let known = known.split(',').filter_map(GtidSet::parse);
+    Ok(known.fold(delivered.clone(), |missing, latest| missing.minus_from_same_server(&latest)))
 }

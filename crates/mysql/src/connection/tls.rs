@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
-use openssl::x509::verify::X509CheckFlags;
-use openssl::ssl::{HandshakeError, Ssl, SslContext, SslContextRef, SslMethod, SslMode, SslStream, SslVerifyMode, SslVersion};
+use openssl::ssl::{
+    HandshakeError, Ssl, SslContext, SslContextRef, SslMethod, SslMode, SslStream, SslVerifyMode,
+    SslVersion,
+};
 use openssl::x509::store::X509StoreBuilder;
+use openssl::x509::verify::X509CheckFlags;
 use openssl::x509::{X509, X509VerifyResult};
 use rowyard_engine::Fault;
 use rowyard_settings::{Secret, Tls, TlsMode};

@@ -125,10 +125,10 @@ impl Copies {
             self.land_chunks(&name, turn).map_err(|fault| fault.table(&name))?;
         }
         if turn.feed.stopping() {
-return Ok(());
-}
-self.begin_more(turn)?;
-self.expose(turn.feed)?;
+            return Ok(());
+        }
+        self.begin_more(turn)?;
+        self.expose(turn.feed)?;
         self.launch_idle_parts(turn.cursor)?;
         self.tidy(turn.feed)
     }
@@ -270,10 +270,7 @@ self.expose(turn.feed)?;
         if progress.is_empty() {
             return Ok(());
         }
-        // Moving the lane would end its cover, which doubtful copies still need.
-        if !self.copies.values().any(|copy| copy.in_doubt) {
-            progress.insert(REPAIR_LANE.to_owned(), Position::at("none needed"));
-        }
+        progress.insert(REPAIR_LANE.to_owned(), Position::at("not needed"));
         self.spent.retain(|lane| lane != REPAIR_LANE);
         feed.push(Batch { progress, state: self.drain(), ..Batch::default() })?;
         settle(feed)

@@ -181,8 +181,14 @@ fn a_wrong_address_password_or_start_is_explained() {
         capture.configure(&format!("mysql://root@{unused}"), "*", "");
         capture.try_run().assert_exit(1, &["cannot connect", "check the host and port"]);
 
-        let foreign = if db.kind() == Kind::Mysql { "0-1-5" } else { "3e11fa47-71ca-11e1-9e33-c80aa9429562:1" };
-        Capture::new(db, &format!("start: '{foreign}'")).try_run().assert_exit(1, &["no GTIDs such as"]);
+        let foreign = if db.kind() == Kind::Mysql {
+            "0-1-5"
+        } else {
+            "3e11fa47-71ca-11e1-9e33-c80aa9429562:1"
+        };
+        Capture::new(db, &format!("start: '{foreign}'"))
+            .try_run()
+            .assert_exit(1, &["no GTIDs such as"]);
         Capture::new(db, "start: 'binlog.999999:4'")
             .try_run()
             .assert_exit(1, &["purged or missing"]);

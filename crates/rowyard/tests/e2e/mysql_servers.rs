@@ -223,12 +223,7 @@ fn a_promoted_replica_continues_only_if_it_has_all_that_was_delivered() {
         behind.configure(replica.url(), "*", "start: latest");
         assert_eq!(ids(behind.run()), ["1", "2", "3"]);
         ahead.configure(replica.url(), "*", "start: latest");
-        let reason = if kind == Kind::Mysql {
-            "lacks the transactions"
-        } else {
-            "not in the master's binlog"
-        };
-        ahead.try_run().assert_exit(1, &[reason]);
+        ahead.try_run().assert_exit(1, &["lacks the transactions"]);
     }
 }
 
@@ -255,7 +250,11 @@ fn snapshots_are_exact_with_and_without_gtids_and_a_file_position_names_its_serv
     let Some(mut server) = PrivateServer::start(Kind::Mysql, &[]) else { return };
     copy_while_commits_are_slow_to_show(&Database::on(&server));
     certificates_are_checked_as_each_mode_says(&server);
-    server.restart_with(&["--gtid-mode=OFF", "--enforce-gtid-consistency=OFF", "--binlog-checksum=NONE"]);
+    server.restart_with(&[
+        "--gtid-mode=OFF",
+        "--enforce-gtid-consistency=OFF",
+        "--binlog-checksum=NONE",
+    ]);
     copy_while_commits_are_slow_to_show(&Database::on(&server));
 
     rows_that_the_log_takes_back_stop_the_run(&Database::on(&server));

@@ -21,7 +21,7 @@ const KEYS: [(&str, &str, &str); 5] = [
     (
         "paired",
         "id CHAR(9) CHARSET latin1 NOT NULL, UNIQUE (g, id)",
-        "CONCAT(ELT(1 + n % 3, 'z', 'A', 'é'), n)",
+        "CONVERT(CONCAT(ELT(1 + n % 3, 'z', 'A', 'é'), n) USING latin1)",
     ),
     ("priced", "id DECIMAL(9,2), PRIMARY KEY (id, g)", "n / 4 - 50"),
     ("keyless", "id INT", "n % 50"),

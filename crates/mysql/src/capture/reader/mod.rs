@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
         let (transaction, cursor) = (&mut self.transaction, &mut self.cursor);
         // A server that crashes can leave half a transaction at the end of a file.
         if transaction.is_open && transaction.selected_until > 0 {
-return Err(Fault::definite("the log has a transaction that never ends").remedy(
+            return Err(Fault::definite("the log has a transaction that never ends").remedy(
                 "the server may have crashed while writing it; start again with a new snapshot",
             ));
         }
@@ -311,4 +311,3 @@ fn place<'a>(cursor: &'a Cursor, transaction: &'a Transaction) -> Place<&'a str>
         commit_ts: Place::commit_ts_at(cursor.millis),
     }
 }
-

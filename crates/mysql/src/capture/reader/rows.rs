@@ -31,7 +31,11 @@ impl Reader<'_> {
     }
 
     #[inline]
-    pub(super) fn rows_event(&mut self, frame: Frame<'_>, event: &RowsEvent<'_>) -> Result<(), Fault> {
+    pub(super) fn rows_event(
+        &mut self,
+        frame: Frame<'_>,
+        event: &RowsEvent<'_>,
+    ) -> Result<(), Fault> {
         let mapped = self.maps.get(event.table_id);
         if event.ends_statement {
             self.maps.end_statement();
@@ -104,5 +108,4 @@ impl Reader<'_> {
         self.transaction.ordinal += count;
         Ok(())
     }
-
 }

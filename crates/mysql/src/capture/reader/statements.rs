@@ -101,7 +101,12 @@ impl Reader<'_> {
         self.unreadable(&Fault::definite(cause).remedy(remedy))
     }
 
-    pub(super) fn prepare(&mut self, one_phase: bool, xid: String, end: &FilePosition) -> Result<(), Fault> {
+    pub(super) fn prepare(
+        &mut self,
+        one_phase: bool,
+        xid: String,
+        end: &FilePosition,
+    ) -> Result<(), Fault> {
         let events = self.transaction.held.take().unwrap_or_default();
         if one_phase {
             self.release(&events, end)?;
@@ -183,7 +188,6 @@ impl Reader<'_> {
         }
         Ok(!changes.is_empty())
     }
-
 }
 
 fn alters_existing_table(change: &SchemaChange) -> bool {
