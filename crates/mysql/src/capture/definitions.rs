@@ -18,6 +18,9 @@ use crate::position::{Cursor, FilePosition};
 use crate::server;
 use crate::tables::Retyping;
 
+/// How often to read a table that keeps changing before leaving it unknown.
+const READ_ATTEMPTS: usize = 8;
+
 /// A table as the server has it today, and what the unread log does to it.
 #[derive(Default)]
 struct Today {
@@ -88,27 +91,20 @@ impl Definitions {
         cursor: &Cursor,
         feed: &dyn Feed,
     ) -> Result<(), Fault> {
-        if names.is_empty() {
-            return Ok(());
-        }
-        let mut connection = self.context.connect()?;
-        let mut today = BTreeMap::new();
-        for name in names.iter().take_while(|_| !feed.stopping()) {
-            let statement = match server::create_statement(&mut connection, name) {
-                Err(_) if !self.context.selects(name) => None,
-                outcome => outcome?.map(Arc::from),
-            };
-            today.insert(name.clone(), Today { statement, ..Today::default() });
-        }
-        let end = server::log_end(&mut connection)?;
-        self.context.scan(cursor.dump_from())?.scan(&|| feed.stopping(), |_, event, at| {
-            if let Event::Query(query) = event
-                && *query.sql != *b"BEGIN"
-            {
-                note_changes(&Statement::decode(&query, &self.context)?, at, &mut today);
+        let (mut today, mut unread) = (BTreeMap::new(), names.to_vec());
+        for _ in 0..READ_ATTEMPTS {
+            if unread.is_empty() {
+                break;
             }
-            Ok(*at < end)
-        })?;
+            let (mut read, began) = self.read_today(&unread, cursor, feed)?;
+            unread.clear();
+            // A table that changed during the reading may have been read before or after that.
+            for (name, table) in read.iter_mut().filter(|(_, table)| table.last_change > began) {
+                table.statement = None;
+                unread.push(name.clone());
+            }
+            today.append(&mut read);
+        }
         for (name, table) in today {
             let is_untouched = table.last_change == FilePosition::default();
             let keeps_columns =
@@ -126,6 +122,35 @@ impl Definitions {
             }
         }
         Ok(())
+    }
+
+    /// The tables as the server has them, and where its log ended before the first was read.
+    fn read_today(
+        &self,
+        names: &[TableName],
+        cursor: &Cursor,
+        feed: &dyn Feed,
+    ) -> Result<(BTreeMap<TableName, Today>, FilePosition), Fault> {
+        let mut connection = self.context.connect()?;
+        let began = server::log_end(&mut connection)?;
+        let mut today = BTreeMap::new();
+        for name in names.iter().take_while(|_| !feed.stopping()) {
+            let statement = match server::create_statement(&mut connection, name) {
+                Err(_) if !self.context.selects(name) => None,
+                outcome => outcome?.map(Arc::from),
+            };
+            today.insert(name.clone(), Today { statement, ..Today::default() });
+        }
+        let end = server::log_end(&mut connection)?;
+        self.context.scan(cursor.dump_from())?.scan(&|| feed.stopping(), |_, event, at| {
+            if let Event::Query(query) = event
+                && *query.sql != *b"BEGIN"
+            {
+                note_changes(&Statement::decode(&query, &self.context)?, at, &mut today);
+            }
+            Ok(*at < end)
+        })?;
+        Ok((today, began))
     }
 
     /// Looks up a table that the log has just named at `at`, asking the server if need be.
