@@ -26,6 +26,14 @@ pub struct Finding {
     pub fix: String,
 }
 
+impl Finding {
+    /// The finding that says what `fault` would.
+    pub fn of(severity: Severity, fault: &Fault) -> Self {
+        let problem = fault.to_string().lines().next().unwrap_or_default().to_owned();
+        Self { severity, problem, fix: fault.suggestion().unwrap_or_default().to_owned() }
+    }
+}
+
 /// A source database, for `plan`, `check`, `diff`, `init` and `verify`. It is only read.
 pub trait Database {
     /// The user tables that `wanted` accepts, as they are now, with the schemas that capture gives.

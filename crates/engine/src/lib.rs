@@ -23,7 +23,7 @@ pub use sink::{Lanes, Parcel, Rejected, Sink, SinkHost};
 pub use source::{Feed, PositionOrder, Resume, Source, SourceReport};
 pub use state::{
     SkippedEvent, StateChange, StateFile, StateStore, StoppedAt, StoredStatus, request_backfill,
-    skip_stopped_event, stored_status,
+    skip_stopped_event, stored_resume, stored_status,
 };
 pub use status::{
     Edge, LaggingShard, Monitor, Phase, SinkStatus, SnapshotStatus, SourceStatus, Status,

@@ -74,6 +74,9 @@ pub trait Feed {
     /// events that it holds, so the source need not look.
     fn claim(&mut self, lanes: Lanes) -> Result<Vec<Progress>, Fault>;
 
+    /// Whether [`claim`](Self::claim) tells of every sink, so that none holds more than it says.
+    fn all_sinks_store_progress(&self) -> bool;
+
     /// Gives up lanes that a rebalance took away. Call [`settle`](Self::settle) first.
     fn release(&mut self, lanes: &[String]) -> Result<(), Fault>;
 

@@ -1,6 +1,8 @@
 //! PostgreSQL as source and sink.
 
-pub mod connection;
+mod connection;
 mod sink;
+mod source;
 
 pub use sink::{Postgres, driver};
+pub use source::{cleanup, database, source};

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    backfill, check, completions, convert, diff, explain, plan, run, skip, status,
+    backfill, check, cleanup, completions, convert, diff, explain, plan, run, skip, status,
 };
 use crate::failure::Outcome;
 use crate::logging::LogArgs;
@@ -53,6 +53,8 @@ pub enum Command {
     Backfill(backfill::Args),
     /// Pass the one event that stopped the last run
     Skip(skip::Args),
+    /// Drop the replication slot and publication of a retired PostgreSQL source
+    Cleanup(cleanup::Args),
     /// Print shell completions
     Completions(completions::Args),
 }
@@ -69,6 +71,7 @@ impl Command {
             Self::Status(args) => status::execute(&args),
             Self::Backfill(args) => backfill::execute(&args),
             Self::Skip(args) => skip::execute(&args),
+            Self::Cleanup(args) => cleanup::execute(&args),
             Self::Completions(args) => completions::execute(&args),
         }
     }

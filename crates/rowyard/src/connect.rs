@@ -10,6 +10,7 @@ pub fn source(settings: &SourceSettings) -> Result<Box<dyn Source>, Fault> {
     match settings.url.scheme() {
         Some(Scheme::File | Scheme::Stdio) => rowyard_file::source(settings),
         Some(Scheme::Kafka) => rowyard_kafka::source(settings),
+        Some(Scheme::Postgres) => rowyard_postgres::source(settings),
         Some(Scheme::Generator) => rowyard_generator::source(settings),
         Some(Scheme::Mysql) => rowyard_mysql::source(settings),
         _ => Err(not_a(&settings.url, "source")),
@@ -23,6 +24,7 @@ pub fn is_database(settings: &SourceSettings) -> bool {
 pub fn database(settings: &SourceSettings) -> Result<Box<dyn Database>, Fault> {
     match settings.url.scheme() {
         Some(Scheme::Mysql) => rowyard_mysql::database(settings),
+        Some(Scheme::Postgres) => rowyard_postgres::database(settings),
         _ => Err(not_a(&settings.url, "database whose tables can be listed")),
     }
 }

@@ -59,11 +59,11 @@ impl StateArgs {
     ) -> Result<Vec<(&'a Pipeline, Box<dyn StateStore>)>, Failure> {
         let (mut stores, mut absent) = (Vec::new(), Vec::new());
         for pipeline in pipelines {
-            match self.locate(pipeline, pipelines.len() == 1)? {
-                StateLocation::Folder(folder) if !StateFile::exists(&folder) => {
-                    absent.push(folder.display().to_string())
-                }
-                location => stores.push((pipeline, location.open()?)),
+            let location = self.locate(pipeline, pipelines.len() == 1)?;
+            match (location.open_if_present()?, location) {
+                (Some(store), _) => stores.push((pipeline, store)),
+                (None, StateLocation::Folder(folder)) => absent.push(folder.display().to_string()),
+                (None, StateLocation::Database { .. }) => {}
             }
         }
         if stores.is_empty() {
@@ -77,6 +77,14 @@ impl StateArgs {
 }
 
 impl StateLocation {
+    /// Creates no folder.
+    pub fn open_if_present(&self) -> Result<Option<Box<dyn StateStore>>, Fault> {
+        match self {
+            Self::Folder(folder) if !StateFile::exists(folder) => Ok(None),
+            _ => self.open().map(Some),
+        }
+    }
+
     pub fn open(&self) -> Result<Box<dyn StateStore>, Fault> {
         match self {
             Self::Folder(folder) => Ok(Box::new(StateFile::open(folder)?)),

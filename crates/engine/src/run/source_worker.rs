@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rowyard_event::{Batch, Position, Progress, TableName};
+use rowyard_event::{Batch, Progress, TableName};
 
 use super::dispatch::Dispatcher;
 use super::ledger::Job;
 use super::shared::{Shared, TICK, lock, pause};
 use crate::clock::backoff;
-use crate::state::{keys, read_under, text_under};
+use crate::state::stored_resume;
 use crate::{Fault, FaultKind, Feed, Lanes, Resume, SnapshotStatus, SourceReport, SourceSetup};
 
 /// A source that stayed up this long starts its retries from the shortest wait again.
@@ -59,13 +59,7 @@ pub fn run(shared: &Shared, index: usize, setup: &SourceSetup) -> Result<(), Fau
 
 impl SourceFeed<'_> {
     fn load(&mut self) -> Result<(), Fault> {
-        let mut store = lock(&self.shared.store);
-        self.resume = Resume {
-            progress: read_under::<Position>(store.as_mut(), &keys::PROGRESS.of(self.name))?
-                .into_iter()
-                .collect(),
-            state: text_under(store.as_mut(), &keys::SOURCE.of(self.name))?.into_iter().collect(),
-        };
+        self.resume = stored_resume(lock(&self.shared.store).as_mut(), self.name)?;
         self.shared
             .monitor
             .source(self.index, |source| source.stored = self.resume.progress.clone());
@@ -143,6 +137,10 @@ impl Feed for SourceFeed<'_> {
             .filter(|(_, sink)| sink.stores_progress)
             .map(|(held, _)| held)
             .collect())
+    }
+
+    fn all_sinks_store_progress(&self) -> bool {
+        self.shared.setup.sinks.iter().all(|sink| sink.stores_progress)
     }
 
     fn release(&mut self, lanes: &[String]) -> Result<(), Fault> {

@@ -6,7 +6,8 @@ mod operator;
 
 pub use file::StateFile;
 pub use operator::{
-    SkippedEvent, StoppedAt, StoredStatus, request_backfill, skip_stopped_event, stored_status,
+    SkippedEvent, StoppedAt, StoredStatus, request_backfill, skip_stopped_event, stored_resume,
+    stored_status,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;

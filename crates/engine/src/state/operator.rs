@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use rowyard_event::{Position, Progress, TableName};
 use serde::{Deserialize, Serialize};
 
-use super::{StateStore, check_format, entry, keys, read, read_under};
-use crate::Fault;
+use super::{StateStore, check_format, entry, keys, read, read_under, text_under};
 use crate::clock::now_millis;
+use crate::{Fault, Resume};
 
 /// Why a run stopped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,4 +89,13 @@ pub fn request_backfill(
     let requests =
         tables.iter().map(|table| entry(keys::BACKFILL.key(source, &keys::table(table)), table));
     store.commit(&requests.collect::<Vec<_>>())
+}
+
+/// What the last checkpoint holds for one source.
+pub fn stored_resume(store: &mut dyn StateStore, source: &str) -> Result<Resume, Fault> {
+    check_format(store)?;
+    Ok(Resume {
+        progress: read_under(store, &keys::PROGRESS.of(source))?.into_iter().collect(),
+        state: text_under(store, &keys::SOURCE.of(source))?.into_iter().collect(),
+    })
 }

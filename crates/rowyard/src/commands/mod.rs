@@ -2,6 +2,7 @@
 
 pub mod backfill;
 pub mod check;
+pub mod cleanup;
 pub mod completions;
 pub mod convert;
 pub mod diff;

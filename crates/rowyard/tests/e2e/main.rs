@@ -6,6 +6,8 @@
     reason = "a test fails by panicking"
 )]
 
+mod postgres_copy;
+mod postgres_log;
 mod config;
 mod conformance;
 mod dts;

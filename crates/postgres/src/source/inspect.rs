@@ -1,0 +1,293 @@
+//! The server as `check`, `plan`, `verify` and `cleanup` see it.
+
+use std::sync::Arc;
+
+use rowyard_engine::{Database, Fault, Finding, Resume, Severity};
+use rowyard_event::{Place, Rows, TableName, TableSchema};
+use rowyard_settings::SourceSettings;
+
+use super::catalog::{self, Listed, oid_list, quoted};
+use super::copy::{Selection, read_chunk};
+use super::publication::Publication;
+use super::slot::Slot;
+use super::start::Link;
+use super::types::Types;
+use super::wire::Wire;
+use crate::connection::{Endpoint, identifier};
+
+const OLDEST_VERSION: u32 = 140_000;
+
+/// The database of a `postgres://` source.
+pub fn database(settings: &SourceSettings) -> Result<Box<dyn Database>, Fault> {
+    let endpoint = super::endpoint(settings)?;
+    let mut wire = Wire::session(&endpoint)?;
+    let named = settings.publication.as_ref().or(settings.slot.as_ref());
+    let publication = Publication::inspect(&mut wire, named.map_or("", String::as_str))?;
+    let prefix = if settings.include_database == Some(true) {
+        endpoint.database.clone()
+    } else {
+        String::new()
+    };
+    let listed = catalog::list(&mut wire, &prefix)?;
+    Ok(Box::new(Inspector {
+        endpoint,
+        slot: settings.slot.clone(),
+        wire,
+        publication,
+        prefix,
+        listed,
+    }))
+}
+
+/// Drops a source's slot, and its publication if that is rowyard's own. Returns what it dropped.
+pub fn cleanup(
+    settings: &SourceSettings,
+    names: (&str, &str),
+    resume: &Resume,
+) -> Result<Vec<String>, Fault> {
+    let endpoint = super::endpoint(settings)?;
+    let link = Link::find(settings, &endpoint, names, resume)?;
+    let mut wire = Wire::session(&endpoint)?;
+    let slot = Slot::remove(&mut wire, &link.slot)?.then(|| format!("slot {}", link.slot));
+    let publication = Publication::inspect(&mut wire, &link.publication)?.drop_if_own(&mut wire)?;
+    Ok(slot
+        .into_iter()
+        .chain(publication.then(|| format!("publication {}", link.publication)))
+        .collect())
+}
+
+/// The server settings that rule out capture.
+pub fn server_faults(wire: &mut Wire) -> Result<Vec<Fault>, Fault> {
+    let [version, wal_level, in_recovery] =
+        wire.row("SELECT current_setting('server_version_num'), current_setting('wal_level'), pg_is_in_recovery()")?;
+    let faults = [
+        (
+            version.parse::<u32>().is_ok_and(|version| version < OLDEST_VERSION),
+            "the server is older than PostgreSQL 14",
+            "upgrade it",
+        ),
+        (
+            wal_level != "logical",
+            "wal_level is not logical",
+            "ALTER SYSTEM SET wal_level = logical; then restart the server",
+        ),
+        (in_recovery == "t", "the server is a standby", "point the URL at the primary"),
+    ];
+    Ok(faults
+        .into_iter()
+        .filter(|(holds, ..)| *holds)
+        .map(|(_, cause, remedy)| Fault::definite(cause).remedy(remedy))
+        .collect())
+}
+
+struct Inspector {
+    endpoint: Endpoint,
+    slot: Option<String>,
+    wire: Wire,
+    publication: Publication,
+    prefix: String,
+    listed: Vec<Listed>,
+}
+
+impl Database for Inspector {
+    fn tables(
+        &mut self,
+        wanted: &dyn Fn(&TableName) -> bool,
+    ) -> Result<Vec<Arc<TableSchema>>, Fault> {
+        let oids: Vec<u32> =
+            self.listed.iter().filter(|table| wanted(&table.name)).map(|table| table.oid).collect();
+        let described = catalog::describe(
+            &mut self.wire,
+            &self.prefix,
+            self.publication.adopted_name(),
+            &oids,
+        )?;
+        let mut types = Types::default();
+        let tables = oids.iter().filter_map(|oid| described.get(oid));
+        tables.map(|table| table.shape.schema(&mut types, &mut self.wire)).collect()
+    }
+
+    fn findings(&mut self, tables: &[Arc<TableSchema>]) -> Result<Vec<Finding>, Fault> {
+        let mut findings: Vec<_> = server_faults(&mut self.wire)?
+            .iter()
+            .map(|fault| Finding::of(Severity::Error, fault))
+            .collect();
+        findings.extend(self.replication_findings()?);
+        findings.extend(self.table_findings(tables)?);
+        let (user, database) =
+            (identifier(&self.endpoint.user), identifier(&self.endpoint.database));
+        findings.push(Finding {
+            severity: Severity::Note,
+            problem: "capture needs REPLICATION and SELECT; and CREATE on the database and ownership of the tables, unless their owner makes the publication".into(),
+            fix: format!("ALTER ROLE {user} REPLICATION; GRANT SELECT ON ALL TABLES IN SCHEMA <schema> TO {user}; GRANT CREATE ON DATABASE {database} TO {user};"),
+        });
+        Ok(findings)
+    }
+
+    fn scan(
+        &mut self,
+        table: &Arc<TableSchema>,
+        each: &mut dyn FnMut(Rows) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let oids: Vec<u32> = self
+            .listed
+            .iter()
+            .filter(|listed| listed.name == table.name)
+            .map(|listed| listed.oid)
+            .collect();
+        let described = catalog::describe(
+            &mut self.wire,
+            &self.prefix,
+            self.publication.adopted_name(),
+            &oids,
+        )?;
+        let described = described
+            .values()
+            .next()
+            .ok_or_else(|| Fault::definite("it no longer exists").table(&table.name))?;
+        let statement = Selection::new(table.clone(), described).statement(None, None, None);
+        read_chunk(
+            &mut self.wire,
+            &statement,
+            table,
+            (Place::default(), 1),
+            &mut |rows, _| each(rows),
+            &mut || Ok(()),
+        )?;
+        Ok(())
+    }
+}
+
+fn finding(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding { severity, problem: problem.into(), fix: fix.into() }
+}
+
+impl Inspector {
+    fn replication_findings(&mut self) -> Result<Vec<Finding>, Fault> {
+        let (user, database) =
+            (identifier(&self.endpoint.user), identifier(&self.endpoint.database));
+        let mut findings = Vec::new();
+        if let Err(fault) = Wire::replication(&self.endpoint, "rowyard check") {
+            let fix =
+                format!("ALTER ROLE {user} REPLICATION; and see that max_wal_senders leaves room");
+            findings.push(finding(
+                Severity::Error,
+                format!("a replication connection is refused: {}", fault.cause()),
+                fix,
+            ));
+        }
+        let [slots_left, may_create, keeps_all] = self.wire.row(
+            "SELECT count(*) < current_setting('max_replication_slots')::int, has_database_privilege(current_database(), 'CREATE'),
+               current_setting('max_slot_wal_keep_size') = '-1' FROM pg_replication_slots",
+        )?;
+        let slot = self
+            .slot
+            .as_ref()
+            .map(|name| Slot::inspect(&mut self.wire, name))
+            .transpose()?
+            .flatten();
+        if slot.is_none() && slots_left != "t" {
+            let fix =
+                "drop an unused slot, or ALTER SYSTEM SET max_replication_slots higher and restart";
+            findings.push(finding(
+                Severity::Warning,
+                "no replication slot is free, so a first run would fail",
+                fix,
+            ));
+        }
+        findings.extend(
+            slot.and_then(|slot| slot.defect).map(|fault| Finding::of(Severity::Error, &fault)),
+        );
+        findings.extend(self.publication.gap().map(|fault| Finding::of(Severity::Warning, &fault)));
+        if !self.publication.exists() && may_create != "t" {
+            findings.push(finding(
+                Severity::Error,
+                "the user cannot create a publication",
+                format!("GRANT CREATE ON DATABASE {database} TO {user};"),
+            ));
+        }
+        if keeps_all == "t" {
+            let problem = "while the pipeline is stopped, its slot keeps the log without limit";
+            findings.push(finding(
+                Severity::Note,
+                problem,
+                "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; or watch the slot",
+            ));
+        }
+        Ok(findings)
+    }
+
+    fn table_findings(&mut self, tables: &[Arc<TableSchema>]) -> Result<Vec<Finding>, Fault> {
+        let user = identifier(&self.endpoint.user);
+        let schemas: foldhash::HashMap<_, _> =
+            tables.iter().map(|table| (&table.name, table)).collect();
+        let selected: Vec<&Listed> =
+            self.listed.iter().filter(|table| schemas.contains_key(&table.name)).collect();
+        let members = self.publication.members(&mut self.wire)?;
+        let rights = self.wire.rows(&format!(
+            "SELECT has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'), pg_has_role(relowner, 'USAGE'),
+               row_security_active(c.oid), (SELECT string_agg(attname, ', ') FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped)
+             FROM unnest({}) WITH ORDINALITY AS wanted (oid, n) LEFT JOIN pg_class c USING (oid) ORDER BY n",
+            oid_list(selected.iter().map(|table| table.oid))
+        ))?;
+        let mut findings = Vec::new();
+        for (table, [may_read, owns, hides_rows, generated]) in selected.into_iter().zip(rights) {
+            let (name, sql_name, is_member) =
+                (&table.name, quoted(&table.name), members.contains_key(&table.oid));
+            let is_thin = table.without_identity.is_none()
+                && schemas.get(name).is_some_and(|schema| schema.key_only_before);
+            findings.extend(
+                self.publication.refusal(table).map(|fault| Finding::of(Severity::Error, &fault)),
+            );
+            let checks = [
+                (
+                    may_read == "f",
+                    Severity::Error,
+                    "cannot be read by the user".to_owned(),
+                    format!(
+                        "GRANT USAGE ON SCHEMA {} TO {user}; GRANT SELECT ON {sql_name} TO {user};",
+                        identifier(&name.schema)
+                    ),
+                ),
+                (
+                    hides_rows == "t",
+                    Severity::Error,
+                    "has row security, which would hide rows from its copy".to_owned(),
+                    format!("ALTER ROLE {user} BYPASSRLS;"),
+                ),
+                (
+                    !self.publication.adopted && !is_member && owns == "f",
+                    Severity::Error,
+                    "is not the user's, so it cannot publish it".to_owned(),
+                    format!(
+                        "as its owner, CREATE PUBLICATION rowyard FOR TABLE {sql_name} WITH (publish_via_partition_root = true); and set `publication: rowyard`"
+                    ),
+                ),
+                (
+                    self.publication.adopted && !is_member,
+                    Severity::Warning,
+                    "is not in the publication".to_owned(),
+                    self.publication.addition(table),
+                ),
+                (
+                    !generated.is_empty(),
+                    Severity::Warning,
+                    format!("has generated columns, which are not captured: {generated}"),
+                    "recompute them with a `compute` step".to_owned(),
+                ),
+                (
+                    is_thin,
+                    Severity::Note,
+                    "logs only its key in before images, and Flink's readers need whole ones"
+                        .to_owned(),
+                    format!("ALTER TABLE {sql_name} REPLICA IDENTITY FULL;"),
+                ),
+            ];
+            let failed = checks.into_iter().filter(|(fails, ..)| *fails);
+            findings.extend(failed.map(|(_, severity, problem, fix)| {
+                finding(severity, format!("{name} {problem}"), fix)
+            }));
+        }
+        Ok(findings)
+    }
+}

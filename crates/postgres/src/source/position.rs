@@ -1,0 +1,91 @@
+//! Positions in the log and in copies.
+//!
+//! The log's position is an LSN and a count: every transaction that committed before the LSN is
+//! covered, and so many events of the one that commits at it. A copy's position counts its rows.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rowyard_engine::{Fault, PositionOrder};
+use rowyard_event::{Place, Position};
+use serde::{Deserialize, Serialize};
+
+pub const LOG_LANE: &str = "wal";
+
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Lsn(pub u64);
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+impl FromStr for Lsn {
+    type Err = Fault;
+
+    fn from_str(text: &str) -> Result<Self, Fault> {
+        let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
+        let lsn = text
+            .trim()
+            .split_once('/')
+            .and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
+        lsn.map(Self).ok_or_else(|| {
+            Fault::definite(format!("`{text}` is not an LSN")).remedy("write it like 16/B374D848")
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Cursor {
+    pub lsn: Lsn,
+    pub events: u64,
+}
+
+impl Cursor {
+    pub fn at(lsn: Lsn) -> Self {
+        Self { lsn, events: 0 }
+    }
+
+    pub fn parse(position: &Position) -> Result<Self, Fault> {
+        Ok(Self { lsn: position.token.parse()?, events: position.rows })
+    }
+
+    pub fn position(self) -> Position {
+        Position { token: self.lsn.to_string(), rows: self.events }
+    }
+}
+
+/// A sink's position can be left over from another server. One that is past the end of this
+/// server's log certainly is, and covers nothing.
+#[derive(Default)]
+pub struct Order {
+    pub log_end: AtomicU64,
+}
+
+impl Order {
+    fn held(&self, position: &Position) -> Option<Cursor> {
+        Cursor::parse(position)
+            .ok()
+            .filter(|held| held.lsn.0 <= self.log_end.load(Ordering::Relaxed))
+    }
+}
+
+impl PositionOrder for Order {
+    fn covers(&self, held: &Position, place: Place<&str>) -> bool {
+        match place.lane {
+            LOG_LANE => self.held(held).is_some_and(|held| {
+                Cursor { lsn: Lsn(place.offset), events: place.ordinal } < held
+            }),
+            _ => place.ordinal < held.rows,
+        }
+    }
+
+    fn includes(&self, lane: &str, position: &Position, other: &Position) -> bool {
+        match lane {
+            LOG_LANE => Cursor::parse(position).ok() >= self.held(other),
+            _ => position.rows >= other.rows,
+        }
+    }
+}

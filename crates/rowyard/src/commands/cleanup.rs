@@ -1,0 +1,58 @@
+//! `rowyard cleanup`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use rowyard_engine::{Resume, stored_resume};
+use rowyard_settings::Scheme;
+
+use crate::config_args::{ConfigArgs, require_runnable};
+use crate::failure::Outcome;
+use crate::state_args::StateArgs;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A slot makes PostgreSQL keep its log until it is dropped. Afterwards the pipeline cannot resume:
+it needs a new state. A slot that is being read, and a publication that rowyard did not make, stay.
+
+Example:
+  rowyard cleanup pipeline.yaml"
+)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    #[command(flatten)]
+    state: StateArgs,
+}
+
+pub fn execute(args: &Args) -> Outcome {
+    let pipelines = args.config.load()?;
+    let mut dropped_any = false;
+    for pipeline in &pipelines {
+        require_runnable(pipeline)?;
+        let mut store = args.state.locate(pipeline, pipelines.len() == 1)?.open_if_present()?;
+        for source in &pipeline.sources {
+            if source.settings.url.scheme() != Some(Scheme::Postgres) {
+                continue;
+            }
+            let resume = store.as_mut().map_or(Ok(Resume::default()), |store| {
+                stored_resume(store.as_mut(), &source.name)
+            })?;
+            let dropped = rowyard_postgres::cleanup(
+                &source.settings,
+                (&pipeline.name, &source.name),
+                &resume,
+            );
+            for object in
+                dropped.map_err(|fault| fault.within(format_args!("source {}", source.name)))?
+            {
+                writeln!(std::io::stdout(), "Dropped {object}")?;
+                dropped_any = true;
+            }
+        }
+    }
+    if !dropped_any {
+        writeln!(std::io::stdout(), "No source has left anything on its server")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
