@@ -3,8 +3,7 @@
 use rowyard_engine::{Fault, Finding, Severity};
 
 pub fn error(fault: Fault) -> Finding {
-    let text = fault.to_string();
-    let fix = text.rsplit_once("fix: ").map_or("", |(_, fix)| fix);
+    let fix = fault.suggestion().unwrap_or_default();
     Finding { severity: Severity::Error, problem: fault.cause().to_owned(), fix: fix.to_owned() }
 }
 

@@ -1,6 +1,7 @@
 //! The calls to librdkafka's producer that `rdkafka` does not offer: sending through a topic
-//! handle, which saves a name's allocation and a search of all topics for each message, and a
-//! flush that ends the linger and returns with the last acknowledgement.
+//! handle, and a flush that ends the linger and returns with the last acknowledgement. A handle
+//! saves a name's allocation and a search of all topics for each message: over 16 topics, about a
+//! quarter of librdkafka's CPU.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_int, c_void};

@@ -9,19 +9,56 @@ use rowyard_testkit::{Kafka, Kind, PrivateServer, repository};
 use crate::kafka_support::*;
 
 #[test]
-fn a_broker_that_is_killed_loses_and_reorders_nothing() {
+fn a_broker_that_freezes_or_is_killed_loses_and_reorders_nothing() {
     let options = ["auto.create.topics.enable=true", "num.partitions=3"];
     let Some(server) = PrivateServer::start(Kind::Kafka, &options) else { return };
     let kafka = Kafka::on(&server);
-    let (writer, relay) = (Pipeline::new(&kafka), Pipeline::new(&kafka));
-    let sink = to(&kafka, "create-topics: false, broker-creates-topics: true");
+    write_through_a_freeze(&server, &kafka);
+    relay_through_a_kill(&server, &kafka);
+}
+
+/// One run is killed with its messages unacknowledged, and another's time out.
+fn write_through_a_freeze(server: &PrivateServer, kafka: &Kafka) {
+    let cases = [("killed", ""), ("impatient", "properties: {message.timeout.ms: '2000'}")];
+    let [(killed, mut doomed), (impatient, mut running)] = cases.map(|(topic, options)| {
+        let pipeline = Pipeline::new(kafka);
+        let mut running = pipeline
+            .configure(FILE, &to(kafka, options), &all_to(topic))
+            .feed(updates(0..100, 5))
+            .spawn();
+        running.wait_until(|| kafka.read(topic).len() >= 100);
+        (pipeline, running)
+    });
+    server.freeze();
+    killed.feed(updates(100..1000, 5));
+    impatient.feed(updates(100..1000, 5));
+    doomed.wait_for_log("has not acknowledged");
+    doomed.kill();
+    running.wait_for_log("restarting from the checkpoint");
+    server.thaw();
+    killed.run().assert_success();
+    impatient.feed([insert(1000)]);
+    let mut messages = Vec::new();
+    running.wait_until(|| {
+        messages = kafka.read("impatient");
+        column(&messages, "id").contains(&1000)
+    });
+    running.terminate().assert_success();
+    messages.retain(|message| number(&message.json(), "id") != 1000);
+    assert_updates(&messages, 1000, 5, true);
+    assert_updates(&kafka.read("killed"), 1000, 5, true);
+}
+
+fn relay_through_a_kill(server: &PrivateServer, kafka: &Kafka) {
+    let (writer, relay) = (Pipeline::new(kafka), Pipeline::new(kafka));
+    let sink = to(kafka, "create-topics: false, broker-creates-topics: true");
     let mut writing =
         writer.configure(FILE, &sink, &all_to("staged")).feed(updates(0..1000, 5)).spawn();
     writing.wait_until(|| kafka.read("staged").len() == 1000);
     assert_eq!(kafka.partitions("staged"), Some(3));
-    let source = from(&kafka, "staged", QUICK_SESSION);
+    let source = from(kafka, "staged", QUICK_SESSION);
     let mut relaying =
-        relay.configure(&source, &to(&kafka, "delivery: exactly-once"), &all_to("relayed")).spawn();
+        relay.configure(&source, &to(kafka, "delivery: exactly-once"), &all_to("relayed")).spawn();
     relaying.wait_until(|| kafka.read("relayed").len() == 1000);
 
     writer.feed(updates(1000..3000, 5));

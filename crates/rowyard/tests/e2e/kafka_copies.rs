@@ -22,8 +22,8 @@ fn wait_for_share(copy: &mut Running, partitions: usize) {
     });
 }
 
-/// Feeds a file in steps, and kills the run each time that some of a step has arrived.
-fn run_through_kills(kafka: &Kafka, options: &str) -> Vec<Message> {
+/// Feeds a file to a topic in steps, and kills the run each time that some of a step has arrived.
+fn run_through_kills(kafka: &Kafka, options: &str) -> String {
     let (topic, pipeline) = (kafka.create_topic("kills", 3), Pipeline::new(kafka));
     pipeline.configure(FILE, &to(kafka, options), &all_to(&topic));
     for step in 0..4 {
@@ -36,19 +36,30 @@ fn run_through_kills(kafka: &Kafka, options: &str) -> Vec<Message> {
     pipeline.run().assert_success();
     std::fs::remove_dir_all(pipeline.rowyard.path(".rowyard")).unwrap();
     pipeline.run().assert_success();
-    kafka.read(&topic)
+    topic
 }
 
 #[test]
 fn kills_repeat_only_an_unbroken_suffix() {
     let Some(kafka) = Kafka::shared() else { return };
-    assert_updates(&run_through_kills(&kafka, ""), 8000, 10, true);
+    assert_updates(&kafka.read(&run_through_kills(&kafka, "")), 8000, 10, true);
 }
 
 #[test]
 fn exactly_once_repeats_nothing_through_kills() {
     let Some(kafka) = Kafka::shared() else { return };
-    assert_updates(&run_through_kills(&kafka, EXACTLY_ONCE), 8000, 10, false);
+    let topic = run_through_kills(&kafka, EXACTLY_ONCE);
+    assert_updates(&kafka.read(&topic), 8000, 10, false);
+
+    let totals = rowyard_testkit::flink_sql(&format!(
+        "CREATE TABLE orders (id BIGINT, note BIGINT) WITH (
+           'connector' = 'kafka', 'topic' = '{topic}', 'format' = 'canal-json',
+           'properties.bootstrap.servers' = '{}', 'properties.isolation.level' = 'read_committed',
+           'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
+         SELECT COUNT(*), SUM(note) FROM orders;",
+        kafka.brokers()
+    ));
+    assert_eq!(totals, [[[10, (7990..8000).sum::<u64>()].map(|total| Some(total.to_string()))]]);
 }
 
 #[test]
@@ -253,11 +264,7 @@ fn a_stalled_sink_costs_neither_the_membership_nor_a_message() {
     let blocker = db.connect();
     blocker.execute("BEGIN; LOCK orders IN SHARE MODE");
     let impatient = QUICK_SESSION.replace('}', ", max.poll.interval.ms: '4000'}");
-    pipeline.configure(
-        &from(&kafka, &topic, &impatient),
-        &format!("url: '{}'", db.url()),
-        ORDERS,
-    );
+    pipeline.configure(&from(&kafka, &topic, &impatient), &format!("url: '{}'", db.url()), ORDERS);
     let mut running = pipeline.rowyard.spawn(&["run", "pipeline.yaml", "--until-end"]);
     let long_waits = "SELECT count(*) FROM pg_locks WHERE relation = 'orders'::regclass AND waitstart < now() - interval '8 s'";
     running.wait_until(|| db.value(long_waits) != "0");

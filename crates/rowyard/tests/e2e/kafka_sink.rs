@@ -192,3 +192,24 @@ fn an_unreachable_broker_is_one_clear_message() {
         assert_eq!(output.stderr.matches("cannot reach").count(), 1, "{}", output.stderr);
     }
 }
+
+#[test]
+fn check_names_what_would_stop_a_run_and_creates_nothing() {
+    let Some(kafka) = Kafka::shared() else { return };
+    let (input, output) = (kafka.topic_name("unchecked"), kafka.topic_name("unchecked"));
+    let Some(db) = rowyard_testkit::Database::shared(rowyard_testkit::Kind::Mysql) else { return };
+    db.execute("CREATE TABLE orders (id INT PRIMARY KEY)");
+    let tables = format!("url: '{}', tables: '{}.*'", db.server_url(), db.name());
+    let pipeline = Pipeline::new(&kafka);
+    for (source, sink, code, finding) in [
+        (&from(&kafka, &input, ""), "", 1, format!("topic {input} does not exist")),
+        (&tables, "create-topics: false", 1, format!("topic {output} does not exist")),
+        (&tables, "replication-factor: 3", 1, format!("cannot create topic {output}")),
+        (&tables, "acks: one", 0, "can lose messages".to_owned()),
+    ] {
+        pipeline.configure(source, &to(&kafka, sink), &all_to(&output));
+        let report = pipeline.rowyard.run(&["check", "pipeline.yaml", "--connect"]);
+        assert!(report.assert_exit(code, &[]).stdout.contains(&finding), "{}", report.stdout);
+    }
+    assert_eq!(kafka.partitions(&output), None);
+}

@@ -17,7 +17,7 @@ pub fn change(kind: &str, id: u64, note: &str) -> Value {
         "id": 0, "database": "shop", "table": "orders", "pkNames": ["id"], "isDdl": false,
         "type": kind, "es": 1_700_000_000_000_u64, "ts": 1_700_000_000_001_u64, "sql": "",
         "sqlType": {"id": -5, "note": 2005}, "mysqlType": {"id": "bigint", "note": "text"},
-        "old": (kind == "UPDATE").then(|| json!([{"id": id.to_string(), "note": "before"}])),
+        "old": null,
         "data": [{"id": id.to_string(), "note": note}],
     })
 }
@@ -26,9 +26,16 @@ pub fn insert(id: u64) -> Value {
     change("INSERT", id, "new")
 }
 
-/// Updates that go round `keys` keys, each noting its own number.
+/// Changes that go round `keys` keys, each noting its own number. The first round inserts.
 pub fn updates(numbers: Range<u64>, keys: u64) -> impl Iterator<Item = Value> {
-    numbers.map(move |number| change("UPDATE", number % keys, &number.to_string()))
+    numbers.map(move |number| {
+        let mut row = change("INSERT", number % keys, &number.to_string());
+        if let Some(before) = number.checked_sub(keys) {
+            row["type"] = json!("UPDATE");
+            row["old"] = json!([{"id": (number % keys).to_string(), "note": before.to_string()}]);
+        }
+        row
+    })
 }
 
 pub fn ddl(kind: &str, sql: &str) -> Value {
