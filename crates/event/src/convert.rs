@@ -21,7 +21,12 @@ pub fn write_cell_json(data_type: &DataType, cell: Cell<'_>, out: &mut Vec<u8>) 
         Cell::Null | Cell::Unknown => out.extend_from_slice(b"null"),
         Cell::Value(value) if is_bare(data_type, value) => out.extend_from_slice(value),
         Cell::Value(value) if data_type.is_binary() => {
-            json::write_string(BASE64.encode(value).as_bytes(), out)
+            out.push(b'"');
+            let start = out.len();
+            out.resize(start + value.len().div_ceil(3) * 4, 0);
+            // The room is exactly what padded base64 needs.
+            let _ = BASE64.encode_slice(value, &mut out[start..]);
+            out.push(b'"');
         }
         Cell::Value(value) => json::write_string(value, out),
     }

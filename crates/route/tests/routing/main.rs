@@ -1,6 +1,7 @@
 //! The router, driven by native configs.
 #![cfg(test)]
 
+mod allocation;
 mod changes;
 mod findings;
 mod merging;

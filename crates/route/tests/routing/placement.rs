@@ -50,6 +50,14 @@ fn ticdc_hashes_match_its_worked_example_even_when_the_key_is_left_out() {
 }
 
 #[test]
+fn bytes_in_a_key_are_base64() {
+    let table =
+        Arc::new(TableSchema::new(name("s.t"), vec![Column::new("b", DataType::Blob)], vec![0]));
+    let keys = ["+", "+a", "+abc"].map(|row| placed("target: t", &table, row, 1).remove(0).0);
+    assert_eq!(keys, [r#"{"b":""}"#, r#"{"b":"YQ=="}"#, r#"{"b":"YWJj"}"#]);
+}
+
+#[test]
 fn ticdc_hashes_the_number_of_an_enum() {
     let of = |data_type| {
         Arc::new(TableSchema::new(name("s.t"), vec![Column::new("c", data_type)], vec![0]))

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use rowyard_config::Overrides;
 use rowyard_event::TableName;
 use rowyard_route::internal::{Destination, SinkKind, SourceRouter};
 use serde::Serialize;
@@ -20,8 +21,9 @@ use crate::tables::{Inventory, Loaded, TableArgs};
     after_help = "The exit status is 1 if anything differs. The two files may be of different \
 kinds; --source and --sink apply to both.
 
-Example:
-  rowyard diff pipeline.yaml edited.yaml --connect"
+Examples:
+  rowyard diff pipeline.yaml edited.yaml --connect
+  rowyard diff changefeed.toml pipeline.yaml --old-sink \"$SINK_URI\" --tables tables.txt"
 )]
 pub struct Args {
     /// The config as it is
@@ -30,6 +32,12 @@ pub struct Args {
     new: PathBuf,
     #[command(flatten)]
     overrides: OverrideArgs,
+    /// As --source, for OLD alone
+    #[arg(long, value_name = "URL", allow_hyphen_values = true)]
+    old_source: Option<String>,
+    /// As --sink, for OLD alone
+    #[arg(long, value_name = "URL", allow_hyphen_values = true)]
+    old_sink: Option<String>,
     #[command(flatten)]
     tables: TableArgs,
     /// Print a line of JSON for each difference
@@ -95,8 +103,14 @@ struct Naming {
 }
 
 pub fn execute(args: &Args) -> Outcome {
-    let load = |path| Loaded::all(rowyard_config::load(path, &args.overrides.get())?);
-    let (old, new) = (load(&args.old)?, load(&args.new)?);
+    let both = args.overrides.get();
+    let for_old = Overrides {
+        source: args.old_source.clone().or(both.source.clone()),
+        sink: args.old_sink.clone().or(both.sink.clone()),
+        ..args.overrides.get()
+    };
+    let old = Loaded::all(rowyard_config::load(&args.old, &for_old)?)?;
+    let new = Loaded::all(rowyard_config::load(&args.new, &both)?)?;
     let all: Vec<_> = old.iter().chain(&new).collect();
     let inventory = args.tables.required_inventory(&all)?;
     let naming = Naming {

@@ -6,8 +6,6 @@
     reason = "a test fails by panicking"
 )]
 
-mod postgres_copy;
-mod postgres_log;
 mod config;
 mod conformance;
 mod dts;
@@ -26,3 +24,6 @@ mod mysql_servers;
 mod mysql_snapshot;
 mod mysql_support;
 mod mysql_values;
+mod postgres_copy;
+mod postgres_log;
+mod rule_tools;

@@ -177,9 +177,7 @@ fn an_edit_backfills_only_what_it_adds_and_may_not_change_keys_unasked() {
 
     let added = "{tables: public.a, target: two}, {tables: public.b, target: b}";
     edit(&format!("{{tables: public.a, target: one}}, {added}"));
-    rowyard
-        .run(&RUN_TO_END)
-        .assert_exit(0, &["the config changed", "into out:b, out:two"]);
+    rowyard.run(&RUN_TO_END).assert_exit(0, &["the config changed", "into out:b, out:two"]);
     assert_eq!(counts(), [2, 2, 1]);
 
     edit(&format!("{{tables: 'public.a*', target: one, as: shop.all}}, {added}"));
