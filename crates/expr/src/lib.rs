@@ -27,3 +27,16 @@ fn check_length(what: &str, text: &str) -> Result<()> {
 fn sha1_hex(bytes: &[u8]) -> String {
     hex::encode(<sha1::Sha1 as sha1::Digest>::digest(bytes))
 }
+
+/// Runs a file in which each input is followed by a line of `=` and its expected output.
+#[cfg(test)]
+fn assert_cases(cases: &str, run: impl Fn(&str) -> String) {
+    let lines: Vec<_> = cases.lines().collect();
+    assert!(lines.len() > 1);
+    let differences = lines.chunks(2).filter_map(|case| {
+        let found = format!("={}", run(case[0]));
+        (found != case[1]).then(|| format!("{}\n  wanted {}\n  found  {found}\n", case[0], case[1]))
+    });
+    let differences: String = differences.collect();
+    assert!(differences.is_empty(), "{differences}");
+}

@@ -14,7 +14,7 @@ use crate::error::{Result, invalid};
 pub(super) const MAX_OUTPUT: usize = 64 << 20;
 /// The bytes that one evaluation may handle. A step or a list's element counts as `STEP` of them.
 const MAX_WORK: usize = 256 << 20;
-pub(super) const STEP: usize = 128;
+pub(super) const STEP: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum MissingKeys {
@@ -228,8 +228,12 @@ impl<'a> Run<'a> {
             values.push(value);
         }
         values.extend(piped);
+        let args = Args { values: &values, regexes: &self.template.regexes };
+        if function.only_looks() {
+            return function.call(&args);
+        }
         values.iter().try_for_each(|value| self.charge_value(value, 0))?;
-        let result = function.call(&Args { values: &values, regexes: &self.template.regexes })?;
+        let result = function.call(&args)?;
         self.charge_value(&result, 0).map(|()| result)
     }
 

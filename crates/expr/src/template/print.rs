@@ -104,7 +104,7 @@ pub(super) fn to_json(value: &Value<'_>) -> Json {
         Value::Float(value) if value.is_finite() => Json::Number(value.to_string()),
         Value::Float(_) => Json::Null,
         Value::Text(_) | Value::Operation(_) => Json::String(plain(value)),
-        Value::Bytes(_) | Value::Position(_) => {
+        Value::Raw(_) | Value::Bytes(_) | Value::Position(_) => {
             Json::String(BASE64.encode(value.as_bytes().unwrap_or_default()))
         }
         Value::List(_) | Value::Array(_) => {

@@ -25,6 +25,9 @@ pub(super) enum Value<'a> {
     /// A JSON number: a float to Go, but here it keeps every digit.
     Number(Text<'a>),
     Text(Text<'a>),
+    /// A whole raw key or payload.
+    Raw(&'a [u8]),
+    /// The result of `.Bytes`, which unlike `Raw` is text to `toString`.
     Bytes(Rc<[u8]>),
     Position(&'a [u8]),
     Operation(Operation),
@@ -91,7 +94,7 @@ impl<'a> From<&'a Data> for Value<'a> {
     fn from(data: &'a Data) -> Self {
         match data {
             Data::Null => Self::NoData,
-            Data::Raw(bytes) => Self::Bytes(bytes.as_slice().into()),
+            Data::Raw(bytes) => Self::Raw(bytes),
             Data::Structured(Json::Object(members)) => Self::Structured(members),
             Data::Structured(other) => other.into(),
         }
@@ -151,7 +154,9 @@ impl<'a> Value<'a> {
             Self::Int(_) | Self::Operation(_) => "int",
             Self::Float(_) | Self::Number(_) => "float64",
             Self::Text(_) => "string",
-            Self::Bytes(_) | Self::Position(_) | Self::List(_) | Self::Array(_) => "slice",
+            Self::Raw(_) | Self::Bytes(_) | Self::Position(_) | Self::List(_) | Self::Array(_) => {
+                "slice"
+            }
             Self::Payload(_) | Self::Record(_) => "struct",
             _ => "map",
         }
@@ -161,7 +166,7 @@ impl<'a> Value<'a> {
     pub fn describe(&self) -> &'static str {
         match (self, self.kind()) {
             (Self::Missing, _) => "a missing or null value",
-            (Self::Bytes(_), _) => "raw data (decode it first, with json.decode)",
+            (Self::Raw(_) | Self::Bytes(_), _) => "raw data (decode it first, with json.decode)",
             (_, "invalid") => "null",
             (_, "bool") => "a boolean",
             (_, "int" | "float64") => "a number",
@@ -185,7 +190,7 @@ impl<'a> Value<'a> {
         Some(match self {
             Self::Text(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
-            Self::Position(bytes) => bytes.len(),
+            Self::Raw(bytes) | Self::Position(bytes) => bytes.len(),
             Self::List(items) => items.len(),
             Self::Array(items) => items.len(),
             Self::Map(entries) => entries.len(),
@@ -207,7 +212,7 @@ impl<'a> Value<'a> {
     pub fn as_bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Bytes(bytes) => Some(bytes),
-            Self::Position(bytes) => Some(bytes),
+            Self::Raw(bytes) | Self::Position(bytes) => Some(bytes),
             _ => self.as_text().map(str::as_bytes),
         }
     }
@@ -282,7 +287,7 @@ impl<'a> Value<'a> {
             (Self::Payload(record), "Before") => (&record.before).into(),
             (Self::Payload(record), "After") => (&record.after).into(),
             (Self::Operation(_) | Self::Position(_), "String") => print::plain(self).into(),
-            (Self::Bytes(_), "Bytes") => self.clone(),
+            (Self::Raw(bytes), "Bytes") => Self::Bytes((*bytes).into()),
             (Self::Structured(_) | Self::Record(_), "Bytes") => {
                 Self::Bytes(print::json(self, true).into_bytes().into())
             }

@@ -55,7 +55,8 @@ fn last<'a>(args: &Args<'a, '_>) -> Result<Value<'a>> {
 
 pub(super) fn type_name(value: &Value<'_>) -> &'static str {
     match value {
-        Value::Bytes(_) => "opencdc.RawData",
+        Value::Raw(_) => "opencdc.RawData",
+        Value::Bytes(_) => "[]uint8",
         Value::Position(_) => "opencdc.Position",
         Value::Operation(_) => "opencdc.Operation",
         Value::Structured(_) => "opencdc.StructuredData",

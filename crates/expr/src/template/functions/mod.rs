@@ -63,6 +63,11 @@ impl Function {
         }
     }
 
+    /// Whether its work does not grow with its arguments, and it makes no new value of any size.
+    pub fn only_looks(&self) -> bool {
+        matches!(self.0, "len" | "index" | "get" | "hasKey" | "and" | "or" | "not empty")
+    }
+
     pub fn call<'a>(&self, args: &Args<'a, '_>) -> Result<Value<'a>> {
         (self.3)(args).map_err(|error| invalid!("{}: {error}", self.name()))
     }
@@ -122,9 +127,9 @@ impl<'a, 'call> Args<'a, 'call> {
 
 /// Sprig's `toString`, which unlike printing shows bytes as text.
 fn to_text(value: &Value<'_>) -> String {
-    match value.as_bytes() {
-        Some(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-        None => print::plain(value),
+    match value {
+        Value::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        _ => print::plain(value),
     }
 }
 

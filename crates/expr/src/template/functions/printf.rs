@@ -81,8 +81,12 @@ impl Verb {
         let scalar = self.text(value).map(|text| self.pad(&text));
         scalar
             .or_else(|| self.number(value).map(|digits| self.pad_number(&digits)))
-            .or_else(|| print::composite(value, |part| self.apply(part)))
+            .or_else(|| print::composite(value, |part| self.apply_inside(part)))
             .unwrap_or_else(|| format!("%!{}({})", self.letter, typed(value)))
+    }
+
+    fn apply_inside(&self, part: &Value<'_>) -> String {
+        if part.is_nil() { print::plain(part) } else { self.apply(part) }
     }
 
     fn text(&self, value: &Value<'_>) -> Option<String> {
@@ -93,7 +97,7 @@ impl Verb {
         match (self.letter, value) {
             ('v' | 't', Value::Bool(_)) => Some(print::plain(value)),
             ('v', _) if value.is_nil() => Some(print::plain(value)),
-            ('v', Value::Bytes(_)) => None,
+            ('v', Value::Raw(_) | Value::Bytes(_)) => None,
             ('v' | 's', _) => text(),
             ('q', _) => text().map(|text| print::quoted(&text)),
             ('x', _) => value.as_bytes().map(hex::encode),
