@@ -1,3 +1,5 @@
+use std::alloc::{GlobalAlloc, Layout, System};
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rowyard_event::{Place, TableName};
@@ -254,6 +256,50 @@ fn what_is_not_supported_is_refused_by_name() {
         evaluate(&format!("{}i = 7", "i = 1 OR ".repeat(1000)), Dialect::Native).unwrap(),
         "true"
     );
+}
+
+thread_local!(static ALLOCATIONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[allow(unsafe_code, reason = "an allocator cannot be written without it")]
+// SAFETY: every call goes unchanged to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[test]
+fn simple_conditions_allocate_nothing() {
+    let text = "i = 7 AND u > i AND d * 2 BETWEEN 1.5 AND 99 AND f < 2 AND t IN ('a', 'Zoë Q') \
+                AND t LIKE 'Z%' AND LEFT(t, 1) <> 'a' AND n IS NULL AND flag AND e = 2 \
+                AND dt >= '2024-01-01' AND ts > day AND _operation = 'insert'";
+    let (schema, cells) = table();
+    let compiled = Expression::parse(text, Dialect::Native).unwrap().compile(&schema).unwrap();
+    let image = cells.image(cells.image_since(0));
+    let row = RowContext {
+        image,
+        operation: Operation::Insert,
+        is_before: false,
+        source: "",
+        commit_ts: 0,
+    };
+    // The first match makes the regular expression's cache.
+    assert_eq!(compiled.test(&row), Ok(Some(true)));
+    let before = ALLOCATIONS.get();
+    assert_eq!(compiled.test(&row), Ok(Some(true)));
+    assert_eq!(ALLOCATIONS.get(), before);
 }
 
 const OPERAND: &str = "i|u|d|big|f|n|t|b|e|j|day|zero|dt|ts|tm|long|flag|nan|never|ides|0|-1|1e308|9223372036854775807|-9223372036854775808|''|NULL";

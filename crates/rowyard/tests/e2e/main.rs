@@ -6,6 +6,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod conduit;
 mod config;
 mod conformance;
 mod dts;

@@ -36,8 +36,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(Value::list(kept))
     }),
     Function("has mustHas", 2, 2, |a| {
-        Ok((!matches!(a.value(1), Value::Missing | Value::Null) && holds(&a.list(1)?, a.value(0)))
-            .into())
+        Ok((!a.value(1).is_nil() && holds(&a.list(1)?, a.value(0))).into())
     }),
     Function("slice mustSlice", 1, 3, slice),
     Function("chunk mustChunk", 2, 2, |a| {
