@@ -238,7 +238,7 @@ pub fn schemas(connection: &mut Connection) -> Result<Vec<[String; 2]>, Error> {
     Ok(connection.rows(sql)?.into_iter().map(texts).collect())
 }
 
-/// `None` if the table is gone.
+/// `None` if there is no such table.
 pub fn create_statement(
     connection: &mut Connection,
     name: &TableName,
@@ -246,7 +246,8 @@ pub fn create_statement(
     const NO_SUCH_DATABASE: u16 = 1049;
     const NO_SUCH_TABLE: u16 = 1146;
     match connection.rows(format!("SHOW CREATE TABLE {}", table_identifier(name))) {
-        Ok(mut rows) => Ok(rows.pop().map(texts).map(|[_, statement]| statement)),
+        // A view has more fields.
+        Ok(mut rows) => Ok(rows.pop_if(|row| row.len() == 2).map(texts).map(|[_, sql]| sql)),
         Err(error) if matches!(error.code(), Some(NO_SUCH_DATABASE | NO_SUCH_TABLE)) => Ok(None),
         Err(error) => Err(error.fault("cannot read the table's definition").table(name)),
     }

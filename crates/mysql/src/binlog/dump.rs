@@ -1,11 +1,11 @@
 //! A connection on which the server sends its log.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rowyard_engine::Fault;
 
 use super::{Event, Frame, Framing, GtidSet};
-use crate::connection::{Connection, Error};
+use crate::connection::{Connection, Error, TICK};
 use crate::position::FilePosition;
 
 const COM_BINLOG_DUMP: u8 = 0x12;
@@ -43,8 +43,8 @@ pub struct Dump {
     position: FilePosition,
     /// The protocol cannot ask for an offset beyond 4 GiB, so those are reached by reading.
     skip_to: u64,
-    /// How long the connection has had nothing to read.
-    silent_since: Option<Instant>,
+    /// How long reads have waited in vain. Time spent on anything else says nothing of the server.
+    silence: Duration,
     /// How long it was silent before the latest read.
     last_silence: Duration,
     patience: Duration,
@@ -97,7 +97,7 @@ impl Dump {
             is_scan: replica_id.is_none(),
             position: FilePosition::default(),
             skip_to,
-            silent_since: None,
+            silence: Duration::ZERO,
             last_silence: Duration::ZERO,
             patience: SILENCE_AT_FIRST,
             nonblocking: false,
@@ -156,12 +156,14 @@ impl Dump {
             self.nonblocking = !wait;
             self.connection.set_nonblocking(!wait).map_err(broken)?;
         }
-        let silent_since = *self.silent_since.get_or_insert_with(Instant::now);
+
         let arrived = self.connection.packets().fill().map_err(broken)?;
-        let silence = silent_since.elapsed();
         if arrived {
-            (self.silent_since, self.last_silence) = (None, silence);
-        } else if silence > self.patience {
+            self.last_silence = std::mem::take(&mut self.silence);
+        } else if wait {
+            self.silence += TICK;
+        }
+        if self.silence > self.patience {
             let seconds = self.patience.as_secs();
             return Err(Fault::transient(format!("the server sent no heartbeat for {seconds} s")));
         }

@@ -25,7 +25,9 @@ const READ_ATTEMPTS: usize = 8;
 #[derive(Default)]
 struct Today {
     statement: Option<Arc<str>>,
+    /// The log may create it, and surely does.
     is_created: bool,
+    is_surely_created: bool,
     /// The ends of the last statements that change its columns, and that change anything.
     last_reshaping: FilePosition,
     last_change: FilePosition,
@@ -210,7 +212,10 @@ impl Definitions {
             if self.today.get(&name).is_none_or(|today| today.last_change > *at) {
                 continue;
             }
-            let today = self.today.remove(&name).filter(|today| today.last_change == *at);
+            let is_tracked = matches!(self.catalog.table(&name), Lookup::Tracked(_));
+            let today = self.today.remove(&name).filter(|today| {
+                today.last_change == *at && !(today.is_surely_created && is_tracked)
+            });
             if let Some(statement) = today.and_then(|today| today.statement) {
                 self.define(&name, &statement);
                 if let Some(change) = changes.iter_mut().rfind(|change| change.table == name)
@@ -246,6 +251,7 @@ fn note_changes(
             };
             for (_, table) in tables.range_mut(&name..).take_while(|(other, _)| is_hit(other)) {
                 table.is_created |= creates;
+                table.is_surely_created |= creates && reshapes;
                 table.last_change = at.clone();
                 if reshapes {
                     table.last_reshaping = at.clone();

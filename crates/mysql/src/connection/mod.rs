@@ -25,7 +25,7 @@ use crate::bytes::{Bytes, Parsed};
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const QUERY_PATIENCE: Duration = Duration::from_secs(120);
 /// How long one read or write blocks.
-const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 
 const COM_QUIT: u8 = 1;
 const COM_QUERY: u8 = 3;

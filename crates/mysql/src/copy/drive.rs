@@ -8,6 +8,7 @@ use rowyard_engine::{Fault, Feed, SourceReport};
 use rowyard_event::{Batch, Events, Place, Position, Progress, Rows, TableCopy, TableName};
 use rowyard_schema::{Lookup, Table};
 
+use super::key::KeyOrder;
 use super::keyed::KeyedCopy;
 use super::keyless::KeylessCopy;
 use super::part::{Flight, Mark, Part, Reach};
@@ -56,8 +57,10 @@ impl Copies {
         let name = &table.schema.name;
         let row_bytes = self.estimate(name)?.1;
         let connection = self.control.get()?;
-        let mut keyed = KeyedCopy::new(table, row_bytes, &self.context, connection)?;
         let Some(copy) = self.copies.get_mut(name) else { return Ok(()) };
+        let order = KeyOrder::read(table, &mut copy.plan.collations, connection)?;
+        let mut keyed = KeyedCopy::new(table, order, row_bytes, &self.context)?;
+        self.changed.insert(name.clone());
         let splits =
             copy.plan.splits.get_or_insert_with(|| keyed.splits(&self.context, connection));
         let splits = splits.iter().map(|split| Some(vec![split.clone().into_bytes()]));

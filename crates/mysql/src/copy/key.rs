@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use rowyard_engine::Fault;
-use rowyard_event::{Cell, DataType, Image, json};
+use rowyard_event::{Cell, Column, DataType, Image, json};
 use rowyard_schema::Table;
 
 use crate::connection::{Connection, identifier, literal};
@@ -12,6 +12,9 @@ use crate::server::texts;
 /// The cells of a row's key. A bound may have only the first of them.
 pub type Key = Vec<Vec<u8>>;
 
+/// For each text column of a key, its character set and collation.
+pub type Collations = Vec<Option<[String; 2]>>;
+
 /// How many comparisons the server is asked for at once.
 const QUESTIONS: usize = 500;
 
@@ -19,7 +22,6 @@ struct KeyColumn {
     position: usize,
     name: String,
     data_type: DataType,
-    /// The character set and collation of text.
     collation: Option<[String; 2]>,
 }
 
@@ -28,30 +30,36 @@ pub struct KeyOrder {
 }
 
 impl KeyOrder {
-    pub fn read(table: &Table, connection: &mut Connection) -> Result<Self, Fault> {
+    /// Fills in those of `collations` that it lacks. They are kept with the copy, since by the time
+    /// that it resumes the server may have the table under another name.
+    pub fn read(
+        table: &Table,
+        collations: &mut Collations,
+        connection: &mut Connection,
+    ) -> Result<Self, Fault> {
         let schema = &table.schema;
         let mut columns = Vec::new();
-        for &position in schema.key() {
-            let column = &schema.columns[position];
-            let is_text = matches!(
-                column.data_type,
-                DataType::Char { .. } | DataType::Varchar { .. } | DataType::Text
-            );
-            let collation = is_text.then(|| {
-                connection.rows(format!(
+        collations.resize(schema.key().len(), None);
+        for (&position, collation) in schema.key().iter().zip(collations) {
+            let Column { name, data_type, .. } = &schema.columns[position];
+            if collation.is_none()
+                && matches!(
+                    data_type,
+                    DataType::Char { .. } | DataType::Varchar { .. } | DataType::Text
+                )
+            {
+                let mut rows = connection.rows(format!(
                     "SELECT character_set_name, collation_name FROM information_schema.columns \
                      WHERE table_schema = {} AND table_name = {} AND column_name = {}",
                     literal(&schema.name.schema),
                     literal(&schema.name.table),
-                    literal(&column.name)
-                ))
-            });
-            columns.push(KeyColumn {
-                position,
-                name: identifier(&column.name),
-                data_type: column.data_type.clone(),
-                collation: collation.transpose()?.and_then(|mut rows| rows.pop()).map(texts),
-            });
+                    literal(name)
+                ))?;
+                *collation = rows.pop().map(texts);
+            }
+            let (name, data_type, collation) =
+                (identifier(name), data_type.clone(), collation.clone());
+            columns.push(KeyColumn { position, name, data_type, collation });
         }
         Ok(Self { columns })
     }

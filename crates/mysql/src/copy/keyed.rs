@@ -40,13 +40,13 @@ pub struct Standing {
 impl KeyedCopy {
     pub fn new(
         table: &Table,
+        order: KeyOrder,
         row_bytes: u64,
         context: &Context,
-        connection: &mut Connection,
     ) -> Result<Self, Fault> {
         Ok(Self {
             schema: Arc::clone(&table.schema),
-            order: KeyOrder::read(table, connection)?,
+            order,
             select: Arc::new(Select::new(table, &context.charsets)?),
             parts: Vec::new(),
             limit: rows_per_chunk(row_bytes, context),

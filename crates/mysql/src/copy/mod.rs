@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowyard_engine::{Fault, Resume};
-use rowyard_event::{DdlKind, Progress, SchemaChange, TableName, TableSchema};
+use rowyard_event::{ColumnChange, DdlKind, Progress, SchemaChange, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 pub use self::drive::Turn;
@@ -47,6 +47,7 @@ struct Plan {
     again: bool,
     /// Where its parts meet, once it has begun.
     splits: Option<Vec<String>>,
+    collations: key::Collations,
     /// Rows may have been handed over beyond the stored progress.
     exposed: bool,
 }
@@ -250,7 +251,7 @@ impl Copies {
         };
         // Even a statement that leaves the key's type alone may change its collation.
         let touches_key = change.columns.iter().any(|column| {
-            matches!(column, rowyard_event::ColumnChange::Modified { name }
+            matches!(column, ColumnChange::Modified { name }
                 if key_types(&change.after).into_iter().flatten().any(|key| key.name == *name))
         });
         let reorders = key_types(&change.before) != key_types(&change.after)

@@ -227,3 +227,14 @@ fn check_names_cascades_and_missing_privileges_and_the_least_grants_suffice() {
         db.execute(&format!("DROP USER {user}@'127.0.0.1'"));
     });
 }
+
+#[test]
+fn rows_that_the_log_takes_back_stop_the_run() {
+    let Some(db) = Database::shared(Kind::Mariadb) else { return };
+    let capture = Capture::from_now(&db);
+    db.execute(&format!(
+        "{TABLE}; CREATE TABLE m (a INT) ENGINE = MyISAM; BEGIN; INSERT INTO t VALUES (1, 'x', 1); \
+         SAVEPOINT s; DELETE FROM t; INSERT INTO m VALUES (1); ROLLBACK TO s; COMMIT"
+    ));
+    capture.try_run().assert_exit(1, &["rolls back rows"]);
+}

@@ -55,7 +55,7 @@ fn every_row_arrives_once_and_before_its_changes_across_a_clean_stop() {
     on_both(|db| {
         let mut rng = seeded_rng(2);
         create_tables(db, &KEYS, 400);
-        let capture = Capture::new(db, "chunk-rows: 3");
+        let capture = Capture::new(db, "chunk-rows: 3, snapshot-threads: 2");
         let write = |writer: &Connection| write_at_random(writer, &KEYS, 400, &mut rng);
         while_writing(db, write, || {
             let mut running = capture.spawn();
