@@ -34,7 +34,6 @@ impl<'a> Tables<'a> {
             source,
             routes: RouteRecord::load(store.as_mut(), &shared.setup, name)?,
             copies: Copies::load(store.as_mut(), name)?,
-
             changes: Vec::new(),
         })
     }
@@ -56,8 +55,10 @@ impl<'a> Tables<'a> {
         let mut summary = EditSummary::default();
         let mut streams = vec![Vec::new(); setup.sinks.len()];
         for schema in schemas {
-            let destinations = match router.destinations(schema) {
-                Ok(destinations) => destinations,
+            let routed =
+                router.streams(schema).and_then(|own| Ok((own, router.destinations(schema)?)));
+            let (own_streams, destinations) = match routed {
+                Ok(routed) => routed,
                 Err(error) if at_start && setup.dead_letters.is_none() => {
                     return Err(route_fault(&error).table(&schema.name));
                 }
@@ -69,8 +70,7 @@ impl<'a> Tables<'a> {
             {
                 self.act_on(schema, edit, &mut summary);
             }
-            for (sink, stream) in router.streams(schema).into_iter().flatten().filter(|_| at_start)
-            {
+            for (sink, stream) in own_streams.into_iter().filter(|_| at_start) {
                 streams.get_mut(sink).into_iter().for_each(|streams| streams.push(stream.clone()));
             }
         }
@@ -146,7 +146,6 @@ impl<'a> Tables<'a> {
     pub fn review(&mut self, contents: &mut [Vec<Content>]) -> Result<(), Fault> {
         for (sink, contents) in self.shared.setup.sinks.iter().zip(contents) {
             self.copies.filter(&sink.name, contents);
-
             for content in contents.iter().filter(|_| !sink.keeps_tables) {
                 if let Content::Copy(copy) = content
                     && copy.again

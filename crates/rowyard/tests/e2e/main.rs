@@ -10,6 +10,8 @@ mod conduit;
 mod config;
 mod conformance;
 mod dts;
+mod examples;
+mod files;
 mod flink;
 mod formats;
 mod harness;

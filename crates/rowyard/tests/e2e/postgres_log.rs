@@ -153,30 +153,27 @@ fn unchanged_toast_values_survive_updates_and_key_moves() {
     );
     let (tables, file) =
         (into_tables(&db, &format!("slot: {}", db.name()), &target), into_file(&db, ""));
-    for step in [
-        "SELECT 1",
-        "INSERT INTO @ VALUES (1, 0, repeat('x', 100000)), (2, 0, repeat('y', 100000)); UPDATE @ SET status = 1; UPDATE @ SET id = 3 WHERE id = 1",
-        "UPDATE @ SET status = 2; UPDATE @ SET id = 4 WHERE id = 2",
-    ] {
-        ["thin", "whole"].iter().for_each(|table| db.execute(&step.replace('@', table)));
+    let step = |statements: &str| {
+        ["thin", "whole"].iter().for_each(|table| db.execute(&statements.replace('@', table)));
         tables.run(&RUN_TO_END).assert_success();
-        if step == "SELECT 1" {
-            file.run(&RUN_TO_END).assert_success();
-        }
-    }
+        file.run(&RUN_TO_END)
+    };
+    step("SELECT 1").assert_success();
+    step("INSERT INTO @ VALUES (1, 0, repeat('x', 100000)); UPDATE @ SET status = 1")
+        .assert_success();
+    let all = messages(&file);
+    let updated_body = |table: &str| {
+        let update =
+            all.iter().find(|message| message["table"] == table && message["type"] == "UPDATE");
+        update.unwrap()["data"][0].get("body").cloned()
+    };
+    assert_eq!(updated_body("thin"), None, "unknown is not null");
+    assert_eq!(updated_body("whole"), Some(json!("x".repeat(100_000))));
+
+    let moves = "INSERT INTO @ VALUES (2, 0, repeat('y', 100000)); UPDATE @ SET status = 2; UPDATE @ SET id = id + 2";
+    step(moves).assert_exit(1, &["public.thin", "body"]);
     assert_same(&db, &target, "SELECT id, status, md5(body) FROM thin");
     assert_same(&db, &target, "SELECT id, status, md5(body) FROM whole");
-
-    file.run(&RUN_TO_END);
-    let all = messages(&file);
-    let update = |table: &str| {
-        all.iter().find(|message| message["table"] == table && message["type"] == "UPDATE")
-    };
-    assert_eq!(
-        update("thin").map(|update| update["data"][0].get("body")),
-        Some(None),
-        "unknown is not null"
-    );
 }
 
 #[test]
