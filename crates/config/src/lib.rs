@@ -21,6 +21,6 @@ mod tree;
 
 pub use diagnostic::{ConfigError, Diagnostic, Span};
 pub use dialect::Dialect;
-pub use load::{Overrides, load, load_as_written, load_str};
+pub use load::{Overrides, load, load_as_written, load_str, state_database};
 pub use native::{json_schema, to_native};
 pub use pipeline::{DeadLetters, Named, Pipeline};

@@ -42,6 +42,11 @@ pub fn load_str(text: &str, path: &Path, overrides: &Overrides) -> Result<Vec<Pi
     load_text(text.to_owned(), path, path.parent().unwrap_or(Path::new("")), overrides)
 }
 
+/// How to reach the database of `--state URL`, which takes a sink's parameters, such as `tls.ca`.
+pub fn state_database(url: &str) -> Result<SinkSettings> {
+    endpoint::replace(&SinkSettings::default(), &Node::scalar(url, &Span::argument("--state", url)))
+}
+
 fn load_from(path: &Path, folder: &Path, overrides: &Overrides) -> Result<Vec<Pipeline>> {
     if !path.is_dir() {
         return load_text(read_text(path)?, path, folder, overrides);

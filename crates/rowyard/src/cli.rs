@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    backfill, check, cleanup, completions, convert, diff, explain, plan, run, skip, status,
+    backfill, check, cleanup, completions, convert, diff, explain, plan, run, skip, status, verify,
 };
 use crate::failure::Outcome;
 use crate::logging::LogArgs;
@@ -55,6 +55,8 @@ pub enum Command {
     Skip(skip::Args),
     /// Drop the replication slot and publication of a retired PostgreSQL source
     Cleanup(cleanup::Args),
+    /// Compare source rows with what the SQL targets hold
+    Verify(verify::Args),
     /// Print shell completions
     Completions(completions::Args),
 }
@@ -72,6 +74,7 @@ impl Command {
             Self::Backfill(args) => backfill::execute(&args),
             Self::Skip(args) => skip::execute(&args),
             Self::Cleanup(args) => cleanup::execute(&args),
+            Self::Verify(args) => verify::execute(&args),
             Self::Completions(args) => completions::execute(&args),
         }
     }

@@ -62,9 +62,8 @@ pub fn sql_dialect(settings: &SinkSettings) -> Option<&'static dyn Dialect> {
     }
 }
 
-pub fn state_store(url: &Url, pipeline: &str) -> Result<Box<dyn StateStore>, Fault> {
-    let settings = SinkSettings { url: url.clone(), ..SinkSettings::default() };
-    rowyard_sql::state_store(sql_driver(&settings)?, pipeline)
+pub fn state_store(settings: &SinkSettings, pipeline: &str) -> Result<Box<dyn StateStore>, Fault> {
+    rowyard_sql::state_store(sql_driver(settings)?, pipeline)
 }
 
 fn not_a(url: &Url, role: &str) -> Fault {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rowyard_config::Pipeline;
 use rowyard_engine::{Fault, StateFile, StateStore};
-use rowyard_settings::{Scheme, Url};
+use rowyard_settings::{Scheme, SinkSettings, Url};
 
 use crate::connect;
 use crate::failure::Failure;
@@ -22,7 +22,7 @@ pub struct StateArgs {
 #[derive(Clone)]
 pub enum StateLocation {
     Folder(PathBuf),
-    Database { url: Url, pipeline: String },
+    Database { settings: Box<SinkSettings>, pipeline: String },
 }
 
 impl StateArgs {
@@ -35,7 +35,8 @@ impl StateArgs {
             let url = Url::new(state);
             return match url.scheme() {
                 Some(Scheme::Postgres | Scheme::Mysql) => {
-                    Ok(StateLocation::Database { url, pipeline: pipeline.name.clone() })
+                    let settings = Box::new(rowyard_config::state_database(state)?);
+                    Ok(StateLocation::Database { settings, pipeline: pipeline.name.clone() })
                 }
                 _ => Err(Failure::refused(
                     "--state takes a folder, or a postgres:// or mysql:// URL",
@@ -88,7 +89,7 @@ impl StateLocation {
     pub fn open(&self) -> Result<Box<dyn StateStore>, Fault> {
         match self {
             Self::Folder(folder) => Ok(Box::new(StateFile::open(folder)?)),
-            Self::Database { url, pipeline } => connect::state_store(url, pipeline),
+            Self::Database { settings, pipeline } => connect::state_store(settings, pipeline),
         }
     }
 }

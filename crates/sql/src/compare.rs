@@ -1,17 +1,19 @@
 //! Reducing source rows and target rows to digests that are equal when the rows are.
 
+use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use rowyard_engine::Fault;
-use rowyard_event::{ByIdentity, Cell, Cells, DataType, Image, Json, Stream};
+use rowyard_engine::{Fault, Parcel};
+use rowyard_event::{ByIdentity, Cell, Cells, Column, Content, DataType, Image, Json, Stream};
 use rowyard_settings::SinkSettings;
 
-use crate::evolve::{find_table, target_name};
+use crate::evolve::{find_table, leaves_out_columns, target_name};
 use crate::plan::{Plan, Scratch, match_columns, origin};
 use crate::value::{parse, trim_zeros};
-use crate::{Connection, Dialect, Driver, Holds, Table};
+use crate::write::{Records, Work};
+use crate::{Connection, Dialect, Driver, Holds, Table, TargetColumn};
 
 /// One row, small enough to be kept on disk by the million.
 pub struct Digest {
@@ -19,6 +21,15 @@ pub struct Digest {
     pub key: String,
     /// A number for each of the target's columns; 0 where the source has no such column.
     pub cells: Vec<u64>,
+}
+
+/// A target's columns.
+#[derive(Default)]
+pub struct Columns {
+    /// The names that go with [`Digest::cells`].
+    pub names: Vec<String>,
+    /// Source columns that the table should have and does not.
+    pub lacking: Vec<String>,
 }
 
 /// Which texts stand for the same value.
@@ -38,6 +49,7 @@ enum Form {
 type Forms = Vec<Option<Form>>;
 
 struct Target {
+    exists: bool,
     table: Arc<Table>,
     key: Vec<usize>,
     origin_column: Option<usize>,
@@ -51,9 +63,9 @@ pub struct Comparer {
     connection: Box<dyn Connection>,
     dialect: &'static dyn Dialect,
     settings: SinkSettings,
-    /// `None` for a table that does not exist.
-    targets: HashMap<Arc<str>, Option<Target>>,
-    plans: ByIdentity<Stream, Option<Plan>>,
+    targets: HashMap<Arc<str>, Target>,
+    plans: ByIdentity<Stream, Arc<Plan>>,
+    records: Records,
     cells: Cells,
     scratch: Scratch,
 }
@@ -66,6 +78,7 @@ impl Comparer {
             settings: settings.clone(),
             targets: HashMap::default(),
             plans: ByIdentity::default(),
+            records: Records::default(),
             cells: Cells::default(),
             scratch: Scratch::default(),
         })
@@ -73,46 +86,54 @@ impl Comparer {
 
     /// Makes a stream's target known, even if no row goes there.
     pub fn include(&mut self, stream: &Arc<Stream>) -> Result<(), Fault> {
+        self.plan(stream).map(drop)
+    }
+
+    fn plan(&mut self, stream: &Arc<Stream>) -> Result<Arc<Plan>, Fault> {
         let Self { connection, dialect, settings, targets, plans, .. } = self;
-        let plan = || -> Result<_, Fault> {
-            if !targets.contains_key(&stream.target) {
-                let name = target_name(&stream.target, *dialect, settings)?;
-                let table = find_table(&mut **connection, &name, settings)?;
-                targets.insert(Arc::clone(&stream.target), table.map(Target::new));
-            }
-            let Some(Some(target)) = targets.get_mut(&stream.target) else {
-                return Ok(None);
+        let plan = plans.try_get(stream, || -> Result<_, Fault> {
+            let target = match targets.entry(Arc::clone(&stream.target)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let name = target_name(&stream.target, *dialect, settings)?;
+                    let table = find_table(&mut **connection, &name, settings)?;
+                    new.insert(Target::new(table, stream))
+                }
             };
             let plan = Plan::new(stream, (0, &target.table), false, *dialect, settings)?;
             target.include(stream, &plan);
-            Ok(Some(plan))
-        };
-        plans.try_get(stream, plan).map(drop)
+            Ok(Arc::new(plan))
+        });
+        plan.cloned().map_err(|fault| fault.table(&stream.table))
     }
 
-    /// What the target should hold for a source row; `None` if its table does not exist.
-    pub fn expected(
+    /// Calls `each` with the target of every routed row, and with what that should hold for it.
+    pub fn expect(
         &mut self,
-        stream: &Arc<Stream>,
-        row: Image<'_>,
-    ) -> Result<Option<Digest>, Fault> {
-        self.include(stream)?;
-        let (Some(plan), Some(Some(target))) =
-            (self.plans.get(stream, || None), self.targets.get(&stream.target))
-        else {
-            return Ok(None);
-        };
-        self.cells.clear();
-        let converted = plan.convert(row, None, |_| true, &mut self.cells, &mut self.scratch);
-        let image = converted.unwrap_or_else(|_| {
-            // The target cannot hold the row, which therefore equals nothing there.
-            let start = self.cells.len();
-            for column in 0..target.table.columns.len() {
-                self.cells.push(plan.source_of(column).map_or(Cell::Unknown, |at| row.cell(at)));
-            }
-            self.cells.image_since(start)
-        });
-        Ok(Some(target.digest(self.cells.image(image))))
+        contents: Vec<Content>,
+        each: &mut dyn FnMut(&str, Digest) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let work = Work::new(Parcel { contents, ..Parcel::default() }, &mut self.records);
+        for row in work.rows() {
+            let plan = self.plan(row.stream)?;
+            let (Some(after), Some(target)) = (row.after, self.targets.get(&row.stream.target))
+            else {
+                continue;
+            };
+            self.cells.clear();
+            let converted = plan.convert(after, None, |_| true, &mut self.cells, &mut self.scratch);
+            let image = converted.unwrap_or_else(|_| {
+                // The target cannot hold the row, which therefore equals nothing there.
+                let start = self.cells.len();
+                for column in 0..target.table.columns.len() {
+                    self.cells
+                        .push(plan.source_of(column).map_or(Cell::Unknown, |at| after.cell(at)));
+                }
+                self.cells.image_since(start)
+            });
+            each(&row.stream.target, target.digest(self.cells.image(image)))?;
+        }
+        Ok(())
     }
 
     /// The targets that are known, sorted.
@@ -122,11 +143,13 @@ impl Comparer {
         targets
     }
 
-    /// The names that go with [`Digest::cells`], and those of source columns that the table lacks.
-    /// `None` if the table does not exist.
-    pub fn columns(&self, target: &str) -> Option<(Vec<String>, Vec<String>)> {
-        let target = self.targets.get(target)?.as_ref()?;
-        Some((target.table.column_names(), target.lacking.clone()))
+    pub fn columns(&self, target: &str) -> Columns {
+        let Some(target) = self.targets.get(target) else {
+            return Columns::default();
+        };
+        let mut lacking = target.lacking.clone();
+        lacking.retain(|_| !leaves_out_columns(&self.settings));
+        Columns { names: target.table.column_names(), lacking }
     }
 
     /// Reads every row that the target holds.
@@ -135,7 +158,7 @@ impl Comparer {
         target: &str,
         each: &mut dyn FnMut(Digest) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Some(Some(target)) = self.targets.get(target) else {
+        let Some(target) = self.targets.get(target).filter(|target| target.exists) else {
             return Ok(());
         };
         let Table { columns, quoted, .. } = &*target.table;
@@ -158,9 +181,25 @@ impl Comparer {
 }
 
 impl Target {
-    fn new(table: Table) -> Self {
-        let (key, by_origin) = (Vec::new(), HashMap::default());
-        Self { table: Arc::new(table), key, origin_column: None, by_origin, lacking: Vec::new() }
+    /// A table that does not exist is like an empty one with the stream's columns.
+    fn new(table: Option<Table>, stream: &Stream) -> Self {
+        let column = |column: &Column| TargetColumn {
+            name: column.name.clone(),
+            holds: if column.data_type.is_binary() { Holds::Bytes } else { Holds::Other },
+            ..TargetColumn::default()
+        };
+        let empty = || Table {
+            columns: stream.schema.columns.iter().map(column).collect(),
+            ..Table::default()
+        };
+        Self {
+            exists: table.is_some(),
+            table: Arc::new(table.unwrap_or_else(empty)),
+            key: Vec::new(),
+            origin_column: None,
+            by_origin: HashMap::default(),
+            lacking: Vec::new(),
+        }
     }
 
     fn include(&mut self, stream: &Stream, plan: &Plan) {
@@ -176,7 +215,7 @@ impl Target {
                     forms[at]
                         .get_or_insert(Form::of(&column.data_type, self.table.columns[at].holds));
                 }
-                None if !self.lacking.contains(&column.name) => {
+                None if self.exists && !self.lacking.contains(&column.name) => {
                     self.lacking.push(column.name.clone())
                 }
                 _ => {}

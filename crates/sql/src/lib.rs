@@ -16,7 +16,7 @@ mod text;
 mod value;
 mod write;
 
-pub use compare::{Comparer, Digest};
+pub use compare::{Columns, Comparer, Digest};
 pub use driver::{Connection, Dialect, Driver, Failure, Load, TextRow};
 pub use evolve::{create_table_text, target_name};
 pub use findings::findings;

@@ -10,6 +10,8 @@ use crate::table::{same_but_case, same_set};
 use crate::value::{Conversion, Replaced};
 use crate::{Dialect, Table};
 
+const ORIGIN: &str = "_origin";
+
 /// Where a target column's cells come from.
 struct Input {
     position: usize,
@@ -45,7 +47,7 @@ pub(crate) struct Scratch {
 /// The value of `_origin` in the stream's rows, with that column's position in its schema.
 pub(crate) fn origin(stream: &Stream) -> Option<(usize, &str)> {
     let origin = stream.merge.as_ref()?.origin.as_deref()?;
-    Some((stream.schema.find("_origin")?, origin))
+    Some((stream.schema.find(ORIGIN)?, origin))
 }
 
 /// The stream's key. `_origin` alone identifies no row.
@@ -188,8 +190,8 @@ fn target_key(
     table: &Table,
     matched: &[Option<usize>],
 ) -> Result<Vec<usize>, Fault> {
-    let origin = origin(stream).map(|(position, _)| position);
-    if origin.is_some_and(|position| matched[position].is_none()) {
+    let identifies = |at: &usize| origin(stream).is_some() || stream.schema.key().contains(at);
+    if stream.schema.find(ORIGIN).filter(identifies).is_some_and(|at| matched[at].is_none()) {
         return Err(Fault::definite(format!(
             "{} has no `_origin` column, so rows of different shards could overwrite each other",
             table.name

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 const NOTE_PREFIX: &str = "rowyard ";
 
 /// The kind of value that a target's column holds, as far as writing and reading depend on it.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Holds {
     Bool,
     Integer,
@@ -31,6 +31,7 @@ pub enum Holds {
         digits: u8,
     },
     /// Whatever the server makes of the text.
+    #[default]
     Other,
 }
 
@@ -128,7 +129,7 @@ impl MadeFor {
 }
 
 /// A column of a table in the target.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TargetColumn {
     pub name: String,
     /// The name as an identifier.

@@ -11,3 +11,4 @@ pub mod plan;
 pub mod run;
 pub mod skip;
 pub mod status;
+pub mod verify;

@@ -19,7 +19,7 @@ use crate::session::{Session, with_table_lock};
 use crate::table::same_set;
 use crate::value::Conversion;
 use crate::write::Script;
-use crate::{Alteration, Connection, Failure, MadeFor, Table, TargetColumn};
+use crate::{Alteration, Connection, Failure, MadeFor, NewColumn, Table, TargetColumn};
 
 #[derive(Deserialize, Serialize)]
 struct Intent {
@@ -117,7 +117,15 @@ impl Tables {
     ) -> Result<Vec<Alteration>, Fault> {
         let (policy, schema) = (self.policy(), &stream.schema);
         let matched = match_columns(schema, table);
-        let mut alterations = Vec::new();
+        // A statement in a message comes without a schema, so nothing else adds a moved column.
+        let moved = reshape.assignments.iter().filter_map(|(to, assigned)| match assigned {
+            Assigned::Column(from) if table.find(to).is_none() => {
+                let made_for = table.find(from)?.made_for.clone()?;
+                Some(Alteration::Add(NewColumn { name: (*to).to_owned(), made_for }))
+            }
+            _ => None,
+        });
+        let mut alterations: Vec<_> = moved.collect();
         let mut nullable: Vec<_> =
             reshape.abandoned.iter().filter_map(|name| table.locate(name)).collect();
         for column in &change.columns {
@@ -172,6 +180,18 @@ impl Tables {
             return Err(Failure::Refused(
                 fault.remedy("skip this change, and run a backfill of the table"),
             ));
+        }
+        let homeless = reshape
+            .assignments
+            .iter()
+            .find(|(name, assigned)| *assigned != Assigned::Null && table.find(name).is_none());
+        if let Some((name, _)) = homeless {
+            tracing::warn!(
+                table = %table.name,
+                "the rows that are there have no value for the new column `{name}` of {}", stream.table
+            );
+            // What cannot be moved must not be cleared.
+            reshape.assignments.retain(|(_, assigned)| *assigned != Assigned::Null);
         }
         let mut assignments = Vec::new();
         for (name, assigned) in &reshape.assignments {

@@ -14,6 +14,7 @@ use rowyard_event::{ByIdentity, Stream, TableName};
 use rowyard_settings::{SchemaChangeKind, SinkSettings};
 
 use self::policy::Policy;
+pub(crate) use self::policy::leaves_out_columns;
 pub use self::shape::{create_table_text, target_name};
 pub(crate) use self::shape::{needs, new_table};
 use crate::plan::Plan;

@@ -51,6 +51,12 @@ impl Policy<'_> {
     }
 }
 
+/// Whether the user chose that a table need not have every column of its sources.
+pub(crate) fn leaves_out_columns(settings: &SinkSettings) -> bool {
+    Policy(settings).evolution() == Evolution::Ignore
+        || !Policy(settings).lists(SchemaChangeKind::AddColumn)
+}
+
 /// The name that the lists give a kind of change.
 pub(super) fn spelled(kind: SchemaChangeKind) -> String {
     serde_json::to_string(&kind).unwrap_or_default().replace('"', "")

@@ -191,6 +191,11 @@ impl Work {
         Some((delivery.stream as usize, row))
     }
 
+    /// Every change that has a row.
+    pub fn rows(&self) -> impl Iterator<Item = Delivered<'_>> {
+        self.events.iter().filter_map(|event| Some(self.row(*event)?.1))
+    }
+
     /// A change as the engine knows it, and its target.
     pub fn rejected(&self, index: usize) -> Option<(Rejected<'_>, &str)> {
         let event = *self.events.get(index)?;
