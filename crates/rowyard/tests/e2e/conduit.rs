@@ -179,3 +179,35 @@ fn the_example_runs_from_a_folder() {
     assert!(!orders.is_empty());
     assert!(orders.iter().all(|order| order["large"] == true && order["id"].is_u64()));
 }
+
+#[test]
+fn postgres_tables_stay_equal_with_and_without_processors() {
+    const TABLES: &str =
+        "CREATE TABLE a (id int PRIMARY KEY, price numeric(30,2), data bytea, tags text[]);
+                          CREATE TABLE b (id bigint PRIMARY KEY, at timestamptz, doc jsonb)";
+    let never = json!([{"id": "f", "plugin": "filter", "condition": "{{ eq .Key.id 0 }}"}]);
+    for processors in [json!([]), never] {
+        let database = || Database::shared(Kind::Postgres);
+        let (Some(source), Some(target)) = (database(), database()) else { return };
+        [&source, &target].into_iter().for_each(|db| db.execute(TABLES));
+        let settings =
+            json!({"url": source.url(), "tables": "a,b", "logrepl.slotName": source.name()});
+        let connectors = [
+            connector("in", "source", "postgres", settings),
+            connector("out", "destination", "postgres", json!({"url": target.url()})),
+        ];
+        let (rowyard, pipeline) =
+            (rowyard!(), json!({"id": "p", "connectors": connectors, "processors": processors}));
+        for changes in [
+            r#"INSERT INTO a VALUES (1, 1234567890123456789012345.67, '\x00ff', '{x,"y z"}'), (2, NULL, NULL, NULL);
+               INSERT INTO b VALUES (9007199254740993, '2024-02-29 10:00:00.5+02', '{"k": [1]}')"#,
+            "UPDATE a SET price = 0.5 WHERE id = 1; DELETE FROM a WHERE id = 2; INSERT INTO b VALUES (2, now(), '[]')",
+        ] {
+            source.execute(changes);
+            run(&rowyard, &pipeline).assert_success();
+            for query in ["SELECT * FROM a", "SELECT * FROM b"] {
+                assert_eq!(target.sorted_rows(query), source.sorted_rows(query), "{processors}");
+            }
+        }
+    }
+}
