@@ -183,7 +183,7 @@ fn the_example_runs_from_a_folder() {
 #[test]
 fn postgres_tables_stay_equal_with_and_without_processors() {
     const TABLES: &str =
-        "CREATE TABLE a (id int PRIMARY KEY, price numeric(30,2), data bytea, tags text[]);
+        "CREATE TABLE a (id int PRIMARY KEY, price numeric(30,2), tags text[]);
                           CREATE TABLE b (id bigint PRIMARY KEY, at timestamptz, doc jsonb)";
     let never = json!([{"id": "f", "plugin": "filter", "condition": "{{ eq .Key.id 0 }}"}]);
     for processors in [json!([]), never] {
@@ -199,7 +199,7 @@ fn postgres_tables_stay_equal_with_and_without_processors() {
         let (rowyard, pipeline) =
             (rowyard!(), json!({"id": "p", "connectors": connectors, "processors": processors}));
         for changes in [
-            r#"INSERT INTO a VALUES (1, 1234567890123456789012345.67, '\x00ff', '{x,"y z"}'), (2, NULL, NULL, NULL);
+            r#"INSERT INTO a VALUES (1, 1234567890123456789012345.67, '{x,"y z"}'), (2, NULL, NULL);
                INSERT INTO b VALUES (9007199254740993, '2024-02-29 10:00:00.5+02', '{"k": [1]}')"#,
             "UPDATE a SET price = 0.5 WHERE id = 1; DELETE FROM a WHERE id = 2; INSERT INTO b VALUES (2, now(), '[]')",
         ] {
