@@ -1,0 +1,59 @@
+//! Routes a replay after an edit: an event that any sink holds goes by the rules it went by then.
+
+use rowyard_route::internal::{Routed, SourceRouter};
+
+use super::subjects::Subjects;
+use crate::run::shared::Shared;
+
+pub struct OldRouter {
+    router: SourceRouter,
+    /// For each sink of the old rules, its index now.
+    sinks: Vec<Option<usize>>,
+}
+
+impl OldRouter {
+    /// `None` unless the rules were edited, and the old ones had this source.
+    pub fn new(shared: &Shared, source: &str) -> Option<Self> {
+        let old = shared.edit.as_ref()?.old_rules.as_ref()?;
+        let source = old.rules().sources.iter().position(|known| known.name == source)?;
+        let index_now = |name: &str| shared.setup.sinks.iter().position(|sink| sink.name == name);
+        let sinks = old.rules().sinks.iter().map(|sink| index_now(&sink.name)).collect();
+        Some(Self { router: SourceRouter::new(old.clone(), source), sinks })
+    }
+
+    pub fn route(
+        &mut self,
+        current: &mut SourceRouter,
+        subjects: &Subjects,
+        held: &[Vec<u32>],
+    ) -> Routed {
+        let mut by_old_rules = held.concat();
+        by_old_rules.sort_unstable();
+        by_old_rules.dedup();
+        let mut routed = subjects.route(current, &vec![by_old_rules.clone(); held.len()]);
+        if by_old_rules.is_empty() {
+            return routed;
+        }
+        let is_old = |index: &u32| by_old_rules.binary_search(index).is_ok();
+        let left_out = |sink: &Option<usize>| {
+            let own = sink.and_then(|sink| held.get(sink));
+            let is_due = |index: &u32| {
+                is_old(index) && own.is_some_and(|own| own.binary_search(index).is_err())
+            };
+            (0..subjects.len() as u32).filter(|index| !is_due(index)).collect()
+        };
+        let earlier =
+            subjects.route(&mut self.router, &self.sinks.iter().map(left_out).collect::<Vec<_>>());
+        routed.rejections.retain(|rejection| !is_old(&rejection.index));
+        routed
+            .rejections
+            .extend(earlier.rejections.into_iter().filter(|rejection| is_old(&rejection.index)));
+        routed.contents.resize_with(held.len(), Vec::new);
+        for (contents, sink) in earlier.contents.into_iter().zip(&self.sinks) {
+            if let Some(later) = sink.and_then(|sink| routed.contents.get_mut(sink)) {
+                later.splice(..0, contents);
+            }
+        }
+        routed
+    }
+}
