@@ -1,6 +1,9 @@
-//! The bundled examples, run or checked as their comments say.
+//! The quick start and the tutorial, followed as written.
 
-use rowyard_testkit::{Rowyard, repository, rowyard};
+use std::path::Path;
+use std::process::Command;
+
+use rowyard_testkit::{Database, Kafka, Kind, Rowyard, Running, repository, rowyard};
 
 /// A working directory with a copy of one example's files.
 fn example(name: &str) -> Rowyard {
@@ -32,4 +35,38 @@ fn the_quick_start_prints_what_the_readme_shows_and_merges_its_shards() {
     );
 
     assert!(rowyard.run(&run).assert_success().stdout.contains("Nothing is new"));
+}
+
+#[test]
+fn the_tutorials_commands_work() {
+    let (Some(mysql), Some(postgres), Some(_)) =
+        (Database::shared(Kind::Mysql), Database::shared(Kind::Postgres), Kafka::shared())
+    else {
+        return;
+    };
+    let tutorial = std::fs::read_to_string(repository("docs/tutorial.md")).unwrap();
+    // The first block installs rowyard and starts the servers.
+    let blocks = tutorial.split("```sh\n").skip(2).filter_map(|rest| rest.split("```").next());
+    let name = mysql.name();
+    let script = blocks.collect::<String>().replace("demo", name);
+
+    let rowyard = rowyard!();
+    let binaries = Path::new(env!("CARGO_BIN_EXE_rowyard")).parent().unwrap();
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-euc", &script])
+        .current_dir(rowyard.path(""))
+        .env("ROWYARD_TEST_POSTGRES", postgres.url());
+    shell.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
+    let output = Running::start(&mut shell).wait();
+    (1..=3).for_each(|shard| mysql.execute(&format!("DROP DATABASE IF EXISTS {name}_{shard}")));
+
+    for said in [
+        "9 changes read, 9 delivered",
+        "2 changes read, 2 delivered",
+        "7 changes read, 4 delivered",
+    ] {
+        assert!(output.assert_success().stdout.contains(said), "{said}: {}", output.stdout);
+    }
+    assert_eq!(postgres.value(&format!("SELECT count(*) FROM {name}_paid_orders")), "4");
 }
