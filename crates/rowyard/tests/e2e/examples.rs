@@ -25,7 +25,8 @@ fn the_quick_start_prints_what_the_readme_shows_and_merges_its_shards() {
     let (table, _headline) = output.assert_success().stdout.trim_end().rsplit_once('\n').unwrap();
     assert!(std::fs::read_to_string(repository("README.md")).unwrap().contains(table), "{table}");
 
-    let moved = rowyard.read_json_lines("out/customers_DE.jsonl").pop().unwrap();
+    let moved = rowyard.read_json_lines("out/customers_US.jsonl").pop().unwrap();
+    assert!(moved["database"] == "shop_001" && moved["data"][0]["id"] == "1", "{moved}");
     assert!(moved["type"] == "DELETE" && moved["data"][0]["email"].is_null(), "{moved}");
     let warehouse = rusqlite::Connection::open(rowyard.path("out/shop.db")).unwrap();
     let counts = "SELECT count(*), count(DISTINCT _origin), count(coupon) FROM orders";
