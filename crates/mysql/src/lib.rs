@@ -3,7 +3,7 @@
 mod binlog;
 mod bytes;
 mod capture;
-pub mod connection;
+mod connection;
 mod copy;
 mod database;
 mod findings;

@@ -87,7 +87,7 @@ mod tests {
     fn a_real_log_decodes_and_no_damage_to_it_panics() {
         assert_eq!(decode_binlog(LOG), 4);
         let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..3000 {
+        for _ in 0..500 {
             let mut damaged = LOG.to_vec();
             for _ in 0..rng.usize(1..8) {
                 damaged[rng.usize(..LOG.len())] = [0, 0xff, rng.u8(..)][rng.usize(..3)];

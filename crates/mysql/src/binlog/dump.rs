@@ -175,6 +175,11 @@ impl Dump {
         !self.position.file.is_empty()
     }
 
+    /// The server has nothing left to search, so from now on a long silence means a dead link.
+    pub fn expect_heartbeats(&mut self) {
+        self.patience = SILENCE;
+    }
+
     /// Whether what was just read had to be waited for, and so tells of the server as it is now.
     pub fn was_idle(&self) -> bool {
         self.last_silence > HEARTBEAT / 2

@@ -124,7 +124,7 @@ impl Follower {
             let Reader { copies, feed, definitions, cursor, .. } = reader;
             let turn = &mut Turn { feed: *feed, definitions, cursor };
             copies.turn(turn)?;
-            while copies.stops_log_at(&turn.cursor.at) && !turn.feed.stopping() {
+            while copies.stops_log_at(&turn.cursor.at) {
                 copies.turn(turn)?;
             }
         }
@@ -138,6 +138,12 @@ impl Follower {
             && reader.cursor.has_reached(&self.present)
         {
             reader.cursor.millis = reader.cursor.millis.max(self.clock.settled_millis());
+        }
+    }
+
+    fn report_caught_up(&mut self, reader: &mut Reader<'_>) {
+        if !std::mem::replace(&mut self.has_reported, true) {
+            reader.feed.report(SourceReport::CaughtUp);
         }
     }
 
@@ -161,8 +167,11 @@ impl Follower {
         } else if !is_copying {
             std::thread::sleep(BACKLOG_PAUSE);
         }
-        if is_present && is_recent && !std::mem::replace(&mut self.has_reported, true) {
-            reader.feed.report(SourceReport::CaughtUp);
+        if is_present && (is_recent || is_copying) {
+            self.report_caught_up(reader);
+        }
+        if self.dump.has_begun() && reader.cursor.at >= self.present.at {
+            self.dump.expect_heartbeats();
         }
         if is_copying {
             self.do_chores(reader)?;
@@ -173,8 +182,8 @@ impl Follower {
         }
         if !self.dump.fill(true)? {
             reader.flush_news()?;
-            if is_present && !std::mem::replace(&mut self.has_reported, true) {
-                reader.feed.report(SourceReport::CaughtUp);
+            if is_present {
+                self.report_caught_up(reader);
             }
         }
         Ok(())

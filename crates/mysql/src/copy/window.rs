@@ -62,7 +62,10 @@ impl Window {
         for (column, cell) in after.cells().enumerate() {
             match earlier.filter(|_| cell == Cell::Unknown) {
                 Some((image, _)) => match self.cells.image(image).cell(column) {
-                    Cell::Value(value) => self.cells.push(Cell::Value(&value.to_vec())),
+                    Cell::Value(value) => {
+                        let value = value.to_vec();
+                        self.cells.push(Cell::Value(&value));
+                    }
                     Cell::Null => self.cells.push(Cell::Null),
                     Cell::Unknown => self.cells.push(Cell::Unknown),
                 },

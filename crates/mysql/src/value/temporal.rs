@@ -110,7 +110,7 @@ pub fn write_instant(seconds: u32, micros: u64, digits: u8, out: &mut Vec<u8>) {
 /// The date of a day since 1970. Years are counted from March, so that a leap day comes last.
 fn civil(days: u64) -> (u64, u64, u64) {
     let quarter_days = 4 * (days + 719_468) + 3;
-    let (century, in_century) = (quarter_days / 146_097, quarter_days % 146_097 | 3);
+    let (century, in_century) = (quarter_days / 146_097, (quarter_days % 146_097) | 3);
     let (year, day_of_year) = (100 * century + in_century / 1461, in_century % 1461 / 4);
     let month = (5 * day_of_year + 2) / 153;
     let day = day_of_year - (153 * month + 2) / 5 + 1;

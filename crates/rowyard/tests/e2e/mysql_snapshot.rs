@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use rowyard_testkit::{
-    Connection, Database, Kafka, Kind, Message, Replay, Running, rowyard, seeded_rng,
+    Connection, Database, Kafka, Kind, Message, Replay, Rowyard, Running, rowyard, seeded_rng,
 };
 
 use crate::mysql_support::{
@@ -48,6 +48,17 @@ fn write_at_random(writer: &Connection, keys: &[(&str, &str, &str)], rows: u32, 
         2 => format!("UPDATE IGNORE {table} SET id = {other} WHERE id = {id} LIMIT 1"),
         _ => format!("UPDATE {table} SET v = v + 1 WHERE id >= {id} ORDER BY id LIMIT 4"),
     });
+}
+
+fn into_tables(db: &Database, target: &Database, chunk_rows: u32) -> Rowyard {
+    let (rowyard, name, from, to) = (rowyard!(), db.name(), db.server_url(), target.url());
+    let config = format!(
+        "version: 1\nname: {name}\n\
+         sources: {{ db: {{ url: '{from}', tables: ['{name}.*'], chunk-rows: {chunk_rows} }} }}\n\
+         sinks: {{ copy: {{ url: '{to}' }} }}\ndefault: {{ target: '{{table}}' }}\n"
+    );
+    rowyard.write("p.yaml", config);
+    rowyard
 }
 
 #[test]
@@ -114,15 +125,7 @@ fn a_sql_target_ends_equal_under_sysbench_with_kills_in_the_snapshot_and_at_the_
         let target = Database::shared(Kind::Mysql).unwrap();
         Running::start(&mut sysbench(db, 6000, &["prepare"])).wait().assert_success();
         db.execute(&format!("CREATE TABLE keyless SELECT n % 9 a FROM {}", numbers(9000)));
-        let rowyard = rowyard!();
-        let config = format!(
-            "version: 1\nname: {1}\nsources: {{ db: {{ url: '{0}', tables: ['{1}.*'], chunk-rows: 50 }} }}\n\
-             sinks: {{ copy: {{ url: '{2}' }} }}\ndefault: {{ target: '{{table}}' }}\n",
-            db.server_url(),
-            db.name(),
-            target.url()
-        );
-        rowyard.write("p.yaml", config);
+        let rowyard = into_tables(db, &target, 50);
         let load = Running::start(&mut sysbench(db, 6000, &["--time=0", "--rate=50", "run"]));
         let count = |table| {
             target.try_rows(&format!("SELECT id FROM {table}")).map_or(0, |rows| rows.len())
@@ -155,15 +158,7 @@ fn ddl_and_minimal_images_during_a_copy_lose_nothing() {
         let target = Database::shared(Kind::Mysql).unwrap();
         let (mut rng, keys) = (seeded_rng(4), &KEYS[..2]);
         create_tables(db, keys, 900);
-        let rowyard = rowyard!();
-        let config = format!(
-            "version: 1\nname: {1}\nsources: {{ db: {{ url: '{0}', tables: ['{1}.*'], chunk-rows: 2 }} }}\n\
-             sinks: {{ copy: {{ url: '{2}' }} }}\ndefault: {{ target: '{{table}}' }}\n",
-            db.server_url(),
-            db.name(),
-            target.url()
-        );
-        rowyard.write("p.yaml", config);
+        let rowyard = into_tables(db, &target, 2);
         let write = |writer: &Connection| {
             writer.execute("SET binlog_row_image = MINIMAL");
             writer.execute(&format!(
@@ -220,4 +215,33 @@ fn a_system_versioned_table_is_refused() {
     let Some(db) = Database::shared(Kind::Mariadb) else { return };
     db.execute("CREATE TABLE t (id INT PRIMARY KEY) WITH SYSTEM VERSIONING");
     Capture::new(&db, "").try_run().assert_exit(1, &["system-versioned", &db.table("t")]);
+}
+
+#[test]
+fn keys_of_every_kind_are_copied_in_the_servers_order() {
+    on_both(|db| {
+        let keys = [
+            ("FLOAT", "n / 10"),
+            ("DOUBLE", "(n - 5) / 3e0"),
+            ("BIGINT UNSIGNED", "18446744073709551615 - n * 1000000007"),
+            ("TIME(2)", "SEC_TO_TIME((n - 5) * 100000.25)"),
+            ("DATETIME(3)", "'2020-01-01' + INTERVAL n * 1001000 MICROSECOND"),
+            ("ENUM('z','y','x','w','v','u','t','s','r')", "n"),
+            ("BINARY(2)", "CHAR(n * 28)"),
+            ("BIT(9)", "n * 50"),
+            ("YEAR", "IF(n = 1, 0, 1990 + n)"),
+            ("VARCHAR(3) CHARSET utf16", "ELT(n, '', 'a', 'B', 'é', 'f', '中', '%', '_', '9')"),
+            (if db.kind() == Kind::Mariadb { "UUID" } else { "CHAR(36)" }, "UUID()"),
+        ];
+        for (table, (sql_type, value)) in keys.iter().enumerate() {
+            db.execute(&format!(
+                "CREATE TABLE t{table} (id {sql_type} PRIMARY KEY, n INT); \
+                 INSERT INTO t{table} SELECT {value}, n FROM {}",
+                numbers(9)
+            ));
+        }
+        let capture = Capture::new(db, "chunk-rows: 1");
+        assert_unbroken(&capture.run().messages());
+        (0..keys.len()).for_each(|table| capture.assert_rebuilds(&format!("t{table}"), &["n"]));
+    });
 }

@@ -201,8 +201,10 @@ fn flavor_cases(kind: Kind) -> Vec<Case> {
     ]
 }
 
+type Form = fn(&str) -> String;
+
 /// What to SELECT for a column, and how to bring that and a message's text to one form.
-fn witness(sql_type: &str, column: &str) -> (String, fn(&str) -> String, fn(&str) -> String) {
+fn witness(sql_type: &str, column: &str) -> (String, Form, Form) {
     let is = |names: &[&str]| names.iter().any(|name| sql_type.contains(name));
     let same = str::to_owned;
     if is(&["BINARY", "BLOB", "GEOMETRY"]) {
@@ -268,7 +270,7 @@ fn snapshot_stream_and_select_agree_on_random_values_of_every_type() {
                 assert_eq!((streamed.len(), copied.len()), (60, 60));
                 for ((streamed, copied), source) in streamed.iter().zip(&copied).zip(&source) {
                     assert_eq!(streamed, copied, "{sql_type}");
-                    let cell = |row: &Row, form: fn(&str) -> String| row[1].as_deref().map(form);
+                    let cell = |row: &Row, form: Form| row[1].as_deref().map(form);
                     assert_eq!(cell(copied, from_message), cell(source, from_select), "{sql_type}");
                 }
             }
