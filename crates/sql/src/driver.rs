@@ -58,7 +58,7 @@ pub struct Load {
     pub data: Vec<u8>,
     /// Loads the table itself, which fails if a key is already there.
     pub direct: Option<String>,
-    /// Makes a staging table, loads it, and merges it into the table.
+    /// Makes a staging table, loads it, and applies it to the table.
     pub staged: [String; 3],
 }
 
@@ -138,7 +138,12 @@ pub trait Dialect: Send + Sync {
     fn delete_one(&self, table: &Table, condition: &str) -> String;
 
     /// The rows in bulk form, where that is quicker than INSERT.
-    fn bulk(&self, _rows: &RowGroup<'_>) -> Option<Load> {
+    fn bulk_upsert(&self, _rows: &RowGroup<'_>) -> Option<Load> {
+        None
+    }
+
+    /// The removal of the rows with these keys, none of which has a NULL, in bulk form.
+    fn bulk_delete(&self, _keys: &RowGroup<'_>) -> Option<Load> {
         None
     }
 
@@ -214,7 +219,7 @@ pub trait Connection: Send {
         Ok(rows)
     }
 
-    /// Runs what [`Dialect::bulk`] made.
+    /// Runs what the dialect made in bulk form.
     fn load(&mut self, _load: &Load) -> Result<(), Failure> {
         Err(Fault::definite("this database has no bulk path").into())
     }

@@ -96,25 +96,32 @@ impl Dialect for Postgres {
         )
     }
 
-    fn bulk(&self, rows: &RowGroup<'_>) -> Option<Load> {
-        (rows.rows.len() >= COPY_ROWS).then(|| {
-            let (table, list) = (&rows.table.quoted, rows.column_list());
-            let types = rows.columns.iter().map(|column| &rows.table.columns[*column].declared);
-            let columns: Vec<_> = types.enumerate().map(|(at, name)| format!("c{at} {name}")).collect();
-            // Tables with the same types share a staging table, which lasts for the session.
-            let mut hasher = DefaultHasher::new();
-            columns.hash(&mut hasher);
-            let stage = format!("pg_temp.rowyard_{:x}", hasher.finish());
-            let (option, conflict) = (self.insert_option(), rows.conflict_clause(self));
-            Load {
-                data: copy_text(rows),
-                direct: rows.fresh.then(|| format!("COPY {table} ({list}) FROM STDIN")),
-                staged: [
-                    format!("CREATE TABLE IF NOT EXISTS {stage} ({})", columns.join(", ")),
-                    format!("COPY {stage} FROM STDIN"),
-                    format!("INSERT INTO {table} ({list}){option} SELECT * FROM {stage}{conflict}; TRUNCATE {stage}"),
-                ],
-            }
+    fn bulk_upsert(&self, rows: &RowGroup<'_>) -> Option<Load> {
+        let (table, list) = (&rows.table.quoted, rows.column_list());
+        let (option, conflict) = (self.insert_option(), rows.conflict_clause(self));
+        let load = staged(rows, |stage| {
+            format!("INSERT INTO {table} ({list}){option} SELECT * FROM {stage}{conflict}")
+        })?;
+        Some(Load {
+            direct: rows.fresh.then(|| format!("COPY {table} ({list}) FROM STDIN")),
+            ..load
+        })
+    }
+
+    fn bulk_delete(&self, keys: &RowGroup<'_>) -> Option<Load> {
+        let equal = |(at, column): (usize, &usize)| {
+            format!("t.{} = s.c{at}", keys.table.columns[*column].quoted)
+        };
+        let condition =
+            keys.columns.iter().enumerate().map(equal).collect::<Vec<_>>().join(" AND ");
+        // Knowing nothing of the staging table, the planner would often read the whole target.
+        staged(keys, |stage| {
+            format!(
+                "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_material = off;
+                 DELETE FROM {} t USING {stage} s WHERE {condition};
+                 RESET enable_hashjoin; RESET enable_mergejoin; RESET enable_material",
+                keys.table.quoted
+            )
         })
     }
 
@@ -130,6 +137,28 @@ impl Dialect for Postgres {
              AND backend_xid::text IN (SELECT xmax::text FROM {table} WHERE {condition})"
         ))
     }
+}
+
+/// Copies the rows to a staging table, whose columns are `c0` onwards, and runs `apply` on it.
+fn staged(rows: &RowGroup<'_>, apply: impl FnOnce(&str) -> String) -> Option<Load> {
+    if rows.rows.len() < COPY_ROWS {
+        return None;
+    }
+    let types = rows.columns.iter().map(|column| &rows.table.columns[*column].declared);
+    let columns: Vec<_> = types.enumerate().map(|(at, name)| format!("c{at} {name}")).collect();
+    // Tables with the same types share a staging table, which lasts for the session.
+    let mut hasher = DefaultHasher::new();
+    columns.hash(&mut hasher);
+    let stage = format!("pg_temp.rowyard_{:x}", hasher.finish());
+    Some(Load {
+        data: copy_text(rows),
+        direct: None,
+        staged: [
+            format!("CREATE TABLE IF NOT EXISTS {stage} ({})", columns.join(", ")),
+            format!("COPY {stage} FROM STDIN"),
+            format!("{}; TRUNCATE {stage}", apply(&stage)),
+        ],
+    })
 }
 
 fn copy_text(group: &RowGroup<'_>) -> Vec<u8> {

@@ -73,6 +73,19 @@ fn random_changes_end_as_they_do_in_a_map() {
 }
 
 #[test]
+fn bulk_writes_replace_rows_that_are_already_there_and_delete_many() {
+    each(&SINKS, |rig| {
+        let t = Table::new("t", "*code varbinary(9); *id bigint unsigned; v int");
+        let row = |id: u64, v| format!("a\\\t|{}|{v}", u64::MAX - id);
+        rig.feed(&(0..400).map(|id| t.insert(&row(id, 0))).collect::<Vec<_>>()).assert_success();
+        let again = (200..600).map(|id| t.insert(&row(id, 1)));
+        let deletes = (0..150).map(|id| t.delete(&row(id, 0)));
+        rig.feed(&again.chain(deletes).collect::<Vec<_>>()).assert_success();
+        assert_eq!(rig.table("SELECT v, count(*) FROM t GROUP BY v"), "0|50; 1|400");
+    });
+}
+
+#[test]
 fn a_value_that_was_not_sent_is_kept_or_stops_the_run() {
     each(&SINKS, |rig| {
         let t = Table::new("t", "*id int; status text; body text");

@@ -165,7 +165,7 @@ fn write_alone(
     match (old, new) {
         (Some(old), _) if key.is_empty() => script.delete_one(table, old),
         (Some(old), Some((new, _))) => script.update(table, key, old, new),
-        (Some(old), None) => script.delete(table, key, &[old]),
+        (Some(old), None) => script.delete(table, key, vec![old]),
         (None, _) => {}
     }
     let Some((new, write)) = new else {

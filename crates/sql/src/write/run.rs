@@ -97,7 +97,7 @@ impl Run {
         let images = |wanted: fn(&Entry) -> bool| -> Vec<Image<'_>> {
             self.entries.iter().filter(|e| wanted(e)).map(|e| cells.image(e.image)).collect()
         };
-        script.delete(table, key, &images(|entry| entry.replaces || entry.write == Write::Delete));
+        script.delete(table, key, images(|entry| entry.replaces || entry.write == Write::Delete));
         for (fresh, rows) in [
             (true, images(|entry| entry.write == Write::Insert)),
             (false, images(|entry| entry.write == Write::Upsert)),

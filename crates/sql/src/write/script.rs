@@ -119,7 +119,7 @@ impl Script {
     }
 
     pub(super) fn upsert(&mut self, group: &RowGroup<'_>) {
-        if let Some(load) = self.dialect.bulk(group) {
+        if let Some(load) = self.dialect.bulk_upsert(group) {
             return self.steps.push(Step::Load(load));
         }
         let (table, option) = (group.table, self.dialect.insert_option());
@@ -144,8 +144,13 @@ impl Script {
         }
     }
 
-    pub(super) fn delete(&mut self, table: &Table, key: &[usize], rows: &[Image<'_>]) {
-        for rows in rows.chunks(KEYS_AT_ONCE) {
+    pub(super) fn delete(&mut self, table: &Table, key: &[usize], rows: Vec<Image<'_>>) {
+        let has_null = rows.iter().any(|row| key.iter().any(|at| row.cell(*at) == Cell::Null));
+        let keys = RowGroup { table, columns: key.to_vec(), key, fresh: false, rows };
+        if !has_null && let Some(load) = self.dialect.bulk_delete(&keys) {
+            return self.steps.push(Step::Load(load));
+        }
+        for rows in keys.rows.chunks(KEYS_AT_ONCE) {
             self.write(|text| {
                 text.push("DELETE FROM ");
                 text.having_keys(table, key, rows);
