@@ -86,10 +86,10 @@ impl Comparer {
 
     /// Makes a stream's target known, even if no row goes there.
     pub fn include(&mut self, stream: &Arc<Stream>) -> Result<(), Fault> {
-        self.plan(stream).map(drop)
+        self.plan(stream, false).map(drop)
     }
 
-    fn plan(&mut self, stream: &Arc<Stream>) -> Result<Arc<Plan>, Fault> {
+    fn plan(&mut self, stream: &Arc<Stream>, of_records: bool) -> Result<Arc<Plan>, Fault> {
         let Self { connection, dialect, settings, targets, plans, .. } = self;
         let plan = plans.try_get(stream, || -> Result<_, Fault> {
             let target = match targets.entry(Arc::clone(&stream.target)) {
@@ -100,7 +100,7 @@ impl Comparer {
                     new.insert(Target::new(table, stream))
                 }
             };
-            let plan = Plan::new(stream, (0, &target.table), false, *dialect, settings)?;
+            let plan = Plan::new(stream, (0, &target.table), of_records, *dialect, settings)?;
             target.include(stream, &plan);
             Ok(Arc::new(plan))
         });
@@ -114,8 +114,8 @@ impl Comparer {
         each: &mut dyn FnMut(&str, Digest) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let work = Work::new(Parcel { contents, ..Parcel::default() }, &mut self.records);
-        for row in work.rows() {
-            let plan = self.plan(row.stream)?;
+        for (row, of_record) in work.rows() {
+            let plan = self.plan(row.stream, of_record)?;
             let (Some(after), Some(target)) = (row.after, self.targets.get(&row.stream.target))
             else {
                 continue;

@@ -8,7 +8,7 @@ use rowyard_settings::{Evolution, SinkSettings};
 
 use crate::table::{same_but_case, same_set};
 use crate::value::{Conversion, Replaced};
-use crate::{Dialect, Table};
+use crate::{Dialect, Holds, Table};
 
 const ORIGIN: &str = "_origin";
 
@@ -96,11 +96,17 @@ impl Plan {
 
         let mut inputs: Vec<_> = table.columns.iter().map(|_| None).collect();
         let mut homeless = Vec::new();
+        // A table's row in JSON has its bytes in base64; any other record's strings are just text.
+        let in_base64 =
+            schema.flavor == Flavor::Inferred && !(of_records && stream.table.schema.is_empty());
         for (position, (column, target)) in schema.columns.iter().zip(matched).enumerate() {
             match target {
                 Some(target) if !table.columns[target].generated || key.contains(&target) => {
                     let to = &table.columns[target];
-                    let conversion = Conversion::new(column, schema.flavor, to, dialect, settings);
+                    let conversion = match in_base64 && to.holds == Holds::Bytes {
+                        true => Conversion::FROM_BASE64,
+                        false => Conversion::new(column, schema.flavor, to, dialect, settings),
+                    };
                     inputs[target] =
                         Some(Input { position, conversion, optional: column.is_virtual });
                 }

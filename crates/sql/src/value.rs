@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use rowyard_engine::Fault;
 use rowyard_event::json::is_number;
 use rowyard_event::{Cell, Cells, Column, DataType, Flavor};
@@ -27,6 +29,7 @@ enum Check {
     Real(Holds),
     Time { digits: Option<u8>, date_only: bool, zero_dates: Option<Unrepresentable> },
     Utf8,
+    Base64,
 }
 
 /// How the cells of one source column reach one target column.
@@ -39,6 +42,9 @@ pub(crate) struct Conversion {
 }
 
 impl Conversion {
+    pub const FROM_BASE64: Self =
+        Self { widening: None, check: Check::Base64, nul: None, json: false };
+
     pub fn new(
         source: &Column,
         flavor: Flavor,
@@ -92,6 +98,12 @@ impl Conversion {
                 return Err(Fault::definite("its bytes are not text").remedy(WIDEN));
             }
             Check::Utf8 => {}
+            Check::Base64 => {
+                let decoded = out.push_with(|out| BASE64.decode_vec(value, out));
+                return decoded.map_err(|_| {
+                    Fault::definite("it holds bytes, and the value is not base64").remedy(WIDEN)
+                });
+            }
         }
         match self.nul {
             Some(policy) if next_nul(value, self.json).is_some() => {

@@ -77,7 +77,7 @@ const POSTGRES: &[Case] = &[
     ("uuid", "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
     ("json", r#"'{"a":1,  "a":2}'"#, r#"{"a":1,  "a":2}"#),
     ("jsonb", "'[123456789012345678901234567890.5]'", "[123456789012345678901234567890.5]"),
-    ("bit(7)", "B'1000001'", "1000001|A|65"),
+    ("bit(7)", "B'1000001'", "1000001"),
     ("int[]", "'{{1,NULL},{3,4}}'", "{{1,NULL},{3,4}}"),
     ("text[]", r#"ARRAY['a"b', '']"#, r#"{"a\"b",""}"#),
     ("inet", "'::1'", "::1"),
@@ -152,6 +152,17 @@ fn what_mysql_has_no_value_for_is_refused_rather_than_changed() {
         let refused = if rig.is_mysql() { 8 } else { 0 };
         assert_eq!(rig.dead_letters().len(), refused, "{}", rig.table("SELECT * FROM t"));
         rig.verify().assert_exit(i32::from(rig.is_mysql()), &[]);
+    });
+}
+
+#[test]
+fn bytes_stay_bytes_when_a_step_turns_their_row_into_a_record() {
+    each(&SINKS, |rig| {
+        let bytes = if rig.sink == Sink::Postgres { "bytea" } else { "blob" };
+        rig.execute(&format!("CREATE TABLE t (id int PRIMARY KEY, b {bytes})"));
+        rig.configure("", &format!("steps: [{{ remove: [.Payload.After.x] }}]\n{EVERY_TABLE}"));
+        rig.feed(&[Table::new("t", "*id int; b blob; x int").insert("1|abc|2")]).assert_success();
+        assert_eq!(rig.table("SELECT b FROM t"), printed_by(rig, r"\x616263|abc|abc"));
     });
 }
 

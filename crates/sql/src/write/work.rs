@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rowyard_engine::{Fault, Parcel, Rejected};
 use rowyard_event::{
     Content, Delivered, ImageRef, Operation, Placement, RecordDelivery, RowConverter, RowDelivery,
-    RowList, Rows, Stream, TableName,
+    RowList, Rows, SCHEMA_NAME, Stream, TableName,
 };
 
 use super::Changes;
@@ -49,9 +49,11 @@ impl Records {
             Fault::definite(error).remedy("make it one with a step, or use dead letters")
         })?;
         let stream = self.streams.entry(Arc::clone(&record.target)).or_default();
+        let from = record.record.event.metadata.get(SCHEMA_NAME).map_or("", String::as_str);
         if let Some(row) = rows.iter().next_back()
-            && !Arc::ptr_eq(&stream.schema, row.schema())
+            && !(Arc::ptr_eq(&stream.schema, row.schema()) && stream.table.schema == from)
         {
+            let table = record.record.event.table();
             let (target, schema) = (Arc::clone(&record.target), Arc::clone(row.schema()));
             *stream = Arc::new(Stream { table, target, schema, ..Stream::default() });
         }
@@ -191,9 +193,10 @@ impl Work {
         Some((delivery.stream as usize, row))
     }
 
-    /// Every change that has a row.
-    pub fn rows(&self) -> impl Iterator<Item = Delivered<'_>> {
-        self.events.iter().filter_map(|event| Some(self.row(*event)?.1))
+    /// Every change that has a row, and whether that was made of a record.
+    pub fn rows(&self) -> impl Iterator<Item = (Delivered<'_>, bool)> {
+        let of_record = |event: &Event| self.converted.contains_key(&(event.content as usize));
+        self.events.iter().filter_map(move |event| Some((self.row(*event)?.1, of_record(event))))
     }
 
     /// A change as the engine knows it, and its target.
