@@ -26,5 +26,5 @@ pub use state::{
     skip_stopped_event, stored_resume, stored_status,
 };
 pub use status::{
-    Edge, LaggingShard, Monitor, Phase, SinkStatus, SnapshotStatus, SourceStatus, Status,
+    Edge, Health, LaggingShard, Monitor, Phase, SinkStatus, SnapshotStatus, SourceStatus, Status,
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rowyard_event::{Progress, TableName};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Fault;
 use crate::clock::now_millis;
@@ -39,7 +39,7 @@ impl Monitor {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
     #[default]
@@ -50,6 +50,34 @@ pub enum Phase {
     Stopping,
     Stopped,
     Failed,
+}
+
+impl Phase {
+    /// As in JSON.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Standby => "standby",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// How a pipeline is doing at one moment. The state keeps a recent one for `rowyard status`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Health {
+    pub time_ms: u64,
+    pub phase: Phase,
+    /// The lag of the source that is furthest behind.
+    pub lag_ms: u64,
+    /// Why changes are not flowing.
+    pub stall: Option<String>,
+    pub blocking_sink: Option<String>,
+    pub last_error: Option<String>,
+    pub last_error_time_ms: Option<u64>,
 }
 
 /// Times are Unix milliseconds. Counts are since the process started, and include replays.
@@ -86,8 +114,9 @@ pub struct SourceStatus {
     pub stored: Progress,
     pub snapshot: Option<SnapshotStatus>,
     pub retained_bytes: Option<u64>,
-    /// Where each table seen so far goes; nowhere, for one that no route takes.
-    pub tables: BTreeMap<TableName, Vec<Edge>>,
+    /// Where each table seen so far goes; nowhere, for one that no route takes. It is copied on
+    /// write, so that a reader can walk it without the lock.
+    pub tables: Arc<BTreeMap<TableName, Vec<Edge>>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -153,6 +182,21 @@ impl Status {
             sink.retrying.is_some() || sink.wait_millis(now_ms) >= STALL_MILLIS
         };
         self.sinks.iter().filter(stalled).max_by_key(|sink| sink.wait_millis(now_ms))
+    }
+
+    pub fn health(&self, now_ms: u64) -> Health {
+        let lags = self.sources.iter().map(|source| self.lag_millis(source, now_ms));
+        let (last_error, last_error_time_ms) = self.last_error.clone().unzip();
+        let is_down = matches!(self.phase, Phase::Starting | Phase::Failed);
+        Health {
+            time_ms: now_ms,
+            phase: self.phase,
+            lag_ms: lags.max().unwrap_or(0),
+            stall: self.stall(now_ms).or_else(|| last_error.clone().filter(|_| is_down)),
+            blocking_sink: self.blocking_sink(now_ms).map(|sink| sink.name.clone()),
+            last_error,
+            last_error_time_ms,
+        }
     }
 
     /// Why changes are not flowing, if a source or sink is the reason.

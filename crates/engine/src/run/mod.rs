@@ -5,6 +5,7 @@ mod checkpoint;
 mod copies;
 mod dispatch;
 mod edits;
+mod heartbeat;
 mod host;
 mod ledger;
 mod letter;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use self::heartbeat::Heartbeat;
 use self::host::Host;
 use self::shared::{Shared, TICK, lock, pause};
 use self::sink_worker::SinkWorker;
@@ -177,6 +179,7 @@ fn supervise(shared: &Shared, threads: &Threads) {
     let mut last_checkpoint = Instant::now();
     let mut stopping_since = None;
     let mut store_works = true;
+    let mut heartbeat = Heartbeat::default();
     loop {
         let sources_ended = have_ended(&threads.sources);
         let hurried = shared.ledger.wait_for_hurry(if sources_ended { TICK / 20 } else { TICK });
@@ -200,7 +203,8 @@ fn supervise(shared: &Shared, threads: &Threads) {
         if store_works && (hurried || over || is_due) {
             // A failed commit took its changes with it, so no later one may follow.
             let stored = checkpoint::store(shared)
-                .and_then(|()| if is_due { checkpoint::poll(shared) } else { Ok(()) });
+                .and_then(|()| if is_due { checkpoint::poll(shared) } else { Ok(()) })
+                .and_then(|()| if over { heartbeat.end(shared) } else { heartbeat.beat(shared) });
             store_works =
                 stored.map_err(|fault| shared.ending.abandon(fault.within("state"))).is_ok();
             last_checkpoint = if is_due { Instant::now() } else { last_checkpoint };

@@ -88,9 +88,9 @@ impl<'a> Tables<'a> {
             target: to.target.as_str().into(),
         };
         let edges = destinations.iter().map(edge).collect();
-        self.shared
-            .monitor
-            .source(self.source, |source| _ = source.tables.insert(table.clone(), edges));
+        self.shared.monitor.source(self.source, |source| {
+            Arc::make_mut(&mut source.tables).insert(table.clone(), edges);
+        });
     }
 
     fn act_on(&mut self, schema: &TableSchema, edit: TableEdit, summary: &mut EditSummary) {
@@ -138,7 +138,9 @@ impl<'a> Tables<'a> {
             let gone = change.old_name();
             self.routes.forget(gone, &mut self.changes);
             self.copies.spare_none(gone);
-            self.shared.monitor.source(self.source, |source| _ = source.tables.remove(gone));
+            self.shared.monitor.source(self.source, |source| {
+                Arc::make_mut(&mut source.tables).remove(gone);
+            });
         }
     }
 

@@ -6,6 +6,8 @@ pub const FORMAT: &str = "format";
 pub const CHECKPOINT_TIME: &str = "checkpoint-time";
 /// The rules that the stored progress was made under, as a native file.
 pub const RULES: &str = "rules";
+/// The health of the run that owns the state, absent once it has ended.
+pub const HEALTH: &str = "health";
 /// Why the last run stopped.
 pub const STOP: &str = "stop";
 

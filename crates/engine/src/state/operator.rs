@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{StateStore, check_format, entry, keys, read, read_under, text_under};
 use crate::clock::now_millis;
-use crate::{Fault, Resume};
+use crate::{Fault, Health, Resume};
+
+/// A run stores its health every few seconds, so one that has been silent this long is gone or stuck.
+const SILENCE_MILLIS: u64 = 30_000;
 
 /// Why a run stopped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +33,10 @@ pub struct SkippedEvent {
 /// What the state says of a pipeline, running or not.
 #[derive(Clone, Debug, Serialize)]
 pub struct StoredStatus {
+    /// Whether a run has stored its health lately.
+    pub running: bool,
+    /// The last word of a run that has not ended in an orderly way.
+    pub health: Option<Health>,
     pub checkpoint_time_ms: Option<u64>,
     /// By source.
     pub progress: BTreeMap<String, Progress>,
@@ -47,7 +54,11 @@ pub fn stored_status(store: &mut dyn StateStore) -> Result<StoredStatus, Fault> 
         progress.entry(source).or_default().insert(lane.to_owned(), position);
     }
     let backfills = read_under::<TableName>(store, &keys::BACKFILL.all())?;
+    let health: Option<Health> = read(store, keys::HEALTH)?;
+    let is_recent = |health: &Health| now_millis().saturating_sub(health.time_ms) < SILENCE_MILLIS;
     Ok(StoredStatus {
+        running: health.as_ref().is_some_and(is_recent),
+        health,
         checkpoint_time_ms: read(store, keys::CHECKPOINT_TIME)?,
         progress,
         stopped: read(store, keys::STOP)?,

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use indicatif::HumanDuration;
-use rowyard_engine::{StoredStatus, now_millis, stored_status};
+use rowyard_engine::{Health, StoredStatus, now_millis, stored_status};
 use serde::Serialize;
 
 use crate::config_args::ConfigArgs;
 use crate::failure::Outcome;
-use crate::output::write_table;
+use crate::output::{printable, write_table};
 use crate::state_args::StateArgs;
 
 #[derive(clap::Args)]
@@ -55,6 +55,10 @@ fn describe(Report { pipeline, stored }: &Report<'_>, out: &mut dyn Write) -> io
         Some(time) => writeln!(out, "Pipeline {pipeline}: last checkpoint {}", ago(time))?,
         None => writeln!(out, "Pipeline {pipeline}: no checkpoint yet")?,
     }
+    match &stored.health {
+        Some(health) => describe_health(health, stored.running, out)?,
+        None => writeln!(out, "Not running")?,
+    }
     if let Some(stop) = &stored.stopped {
         writeln!(out, "Stopped {}: {}", ago(stop.time_ms), stop.error)?;
     }
@@ -79,6 +83,24 @@ fn describe(Report { pipeline, stored }: &Report<'_>, out: &mut dyn Write) -> io
             ago(skipped.time_ms),
             skipped.error.lines().next().unwrap_or_default()
         )?;
+    }
+    Ok(())
+}
+
+fn describe_health(health: &Health, is_running: bool, out: &mut dyn Write) -> io::Result<()> {
+    let state = match (is_running, &health.stall) {
+        (false, _) => "Killed, frozen or cut off from its state",
+        (true, Some(_)) => "Stalled",
+        (true, None) => "Running",
+    };
+    let lag = health.lag_ms as f64 / 1000.0;
+    writeln!(out, "{state}: lag {lag:.1} s, reported {}", ago(health.time_ms))?;
+    let lines = |text: &str| Vec::from_iter(text.lines().map(printable)).join("\n");
+    if let Some(stall) = &health.stall {
+        writeln!(out, "Blocked by {}", lines(stall))?;
+    }
+    if let Some((error, time)) = health.last_error.as_ref().zip(health.last_error_time_ms) {
+        writeln!(out, "Last error {}: {}", ago(time), lines(error))?;
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ pub fn headline(status: &Status) -> String {
 
 pub fn write(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     let mut feeding = BTreeMap::<_, Vec<_>>::new();
-    for (table, edges) in status.sources.iter().flat_map(|source| &source.tables) {
+    for (table, edges) in status.sources.iter().flat_map(|source| source.tables.iter()) {
         edges
             .iter()
             .for_each(|edge| feeding.entry((edge.sink, &edge.target)).or_default().push(table));
