@@ -3,7 +3,8 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    backfill, check, cleanup, completions, convert, diff, explain, plan, run, skip, status, verify,
+    backfill, check, cleanup, completions, convert, diff, explain, init, man, plan, run, skip,
+    status, verify,
 };
 use crate::failure::Outcome;
 use crate::logging::LogArgs;
@@ -16,6 +17,7 @@ CONFIG is a native file, a TiCDC changefeed, a DTS KafkaOption, a Flink CDC pipe
 pipeline file.
 
 Examples:
+  rowyard init --source mysql://cdc@db1 --sink kafka://k1:9092 --output pipeline.yaml
   rowyard explain pipeline.yaml shop_017.orders
   rowyard check pipeline.yaml --connect
   rowyard run pipeline.yaml
@@ -35,6 +37,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a first config from a look at the source
+    Init(init::Args),
     /// Run a pipeline
     Run(run::Args),
     /// Show where tables or events go, and by which rule
@@ -47,7 +51,7 @@ pub enum Command {
     Diff(diff::Args),
     /// Print a config of any dialect as a native file
     Convert(convert::Args),
-    /// Show a pipeline's stored positions and why it last stopped
+    /// Show a pipeline's lag, what blocks it, its positions and why it last stopped
     Status(status::Args),
     /// Copy tables again, now or at the next start
     Backfill(backfill::Args),
@@ -59,11 +63,14 @@ pub enum Command {
     Verify(verify::Args),
     /// Print shell completions
     Completions(completions::Args),
+    /// Print the man page
+    Man(man::Args),
 }
 
 impl Command {
     pub fn execute(self) -> Outcome {
         match self {
+            Self::Init(args) => init::execute(&args),
             Self::Run(args) => run::execute(&args),
             Self::Explain(args) => explain::execute(&args),
             Self::Check(args) => check::execute(&args),
@@ -76,6 +83,7 @@ impl Command {
             Self::Cleanup(args) => cleanup::execute(&args),
             Self::Verify(args) => verify::execute(&args),
             Self::Completions(args) => completions::execute(&args),
+            Self::Man(args) => man::execute(&args),
         }
     }
 }

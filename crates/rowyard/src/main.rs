@@ -5,8 +5,10 @@ mod commands;
 mod config_args;
 mod connect;
 mod failure;
+mod http;
 mod logging;
 mod output;
+mod shards;
 mod state_args;
 mod tables;
 

@@ -7,6 +7,8 @@ pub mod completions;
 pub mod convert;
 pub mod diff;
 pub mod explain;
+pub mod init;
+pub mod man;
 pub mod plan;
 pub mod run;
 pub mod skip;

@@ -15,6 +15,8 @@ mod files;
 mod flink;
 mod formats;
 mod harness;
+mod http;
+mod init;
 mod kafka_broker;
 mod kafka_copies;
 mod kafka_sink;

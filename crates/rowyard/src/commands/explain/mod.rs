@@ -81,13 +81,7 @@ pub fn execute(args: &Args) -> Outcome {
     } else {
         let reasons = args.details || !args.json;
         for (text, listed) in args.listed(&pipelines)? {
-            let answer = match listed {
-                Ok(listed) => Answer::of_table(text, &listed, &pipelines, reasons),
-                Err(problem) => {
-                    Answer { input: text, error: Some((problem, None)), ..Answer::default() }
-                }
-            };
-            print(&mut out, answer)?;
+            print(&mut out, answer((text, listed), &pipelines, reasons))?;
         }
     }
     out.flush()?;
@@ -96,6 +90,23 @@ pub fn execute(args: &Args) -> Outcome {
 
 /// An input as it was written, and as it is understood.
 type Input = (String, Result<Listed, String>);
+
+fn answer((text, listed): Input, pipelines: &[&Loaded], reasons: bool) -> Answer {
+    match listed {
+        Ok(listed) => Answer::of_table(text, &listed, pipelines, reasons),
+        Err(problem) => Answer { input: text, error: Some((problem, None)), ..Answer::default() },
+    }
+}
+
+/// What the command prints for one name.
+pub fn table_text(name: &str, loaded: &[Loaded]) -> String {
+    let pipelines = Vec::from_iter(loaded);
+    let input = (name.to_owned(), Listed::parse(name.as_bytes(), &pipelines));
+    let mut text = Vec::new();
+    // Writing to memory cannot fail.
+    let _ = answer(input, &pipelines, true).write_text(&mut text, false);
+    String::from_utf8_lossy(&text).into_owned()
+}
 
 impl Args {
     fn chosen<'a>(&self, loaded: &'a [Loaded]) -> Result<Vec<&'a Loaded>, Failure> {

@@ -14,16 +14,19 @@ use rowyard_engine::{Control, Fault, Monitor, RunOptions, Setup};
 use rowyard_settings::Scheme;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::explain;
 use crate::config_args::{ConfigArgs, require_runnable};
 use crate::failure::{Failure, Outcome};
+use crate::http::{HttpArgs, Watched};
 use crate::state_args::{StateArgs, StateLocation};
+use crate::tables::Loaded;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "SIGINT or SIGTERM drains and checkpoints; a second one ends the process at once.
 
 Examples:
-  rowyard run pipeline.yaml --state /var/lib/rowyard
+  rowyard run pipeline.yaml --state /var/lib/rowyard --http 9464
   rowyard run changefeed.toml --source 'mysql://cdc@db1?start=earliest' \\
       --sink-uri 'kafka://k1:9092/cdc?protocol=canal-json' --until-end"
 )]
@@ -44,6 +47,8 @@ pub struct Args {
     /// Do not copy existing rows to the targets that an edit adds
     #[arg(long)]
     no_backfill: bool,
+    #[command(flatten)]
+    http: HttpArgs,
 }
 
 pub fn execute(args: &Args) -> Outcome {
@@ -61,6 +66,9 @@ pub fn execute(args: &Args) -> Outcome {
     }
     let control = stop_on_signals()?;
     let monitors: Vec<_> = setups.iter().map(|setup| Arc::new(Monitor::new(&setup.name))).collect();
+    if args.http.is_wanted() {
+        serve(&args.http, &all, &setups, &monitors)?;
+    }
     let faults = run_all(setups, &control, &monitors);
 
     let prints_messages = |pipeline: &Pipeline| {
@@ -98,6 +106,20 @@ impl Args {
         };
         setup::of(pipeline, state, options)
     }
+}
+
+fn serve(
+    http: &HttpArgs,
+    pipelines: &[Pipeline],
+    setups: &[Setup],
+    monitors: &[Arc<Monitor>],
+) -> Result<(), Failure> {
+    let loaded = Loaded::all(pipelines.iter().filter(|each| each.enabled).cloned().collect())?;
+    let watched = setups
+        .iter()
+        .zip(monitors)
+        .map(|(setup, monitor)| Watched { monitor: monitor.clone(), rules: setup.rules.clone() });
+    http.serve(watched.collect(), Box::new(move |name| explain::table_text(name, &loaded)))
 }
 
 fn stop_on_signals() -> Result<Control, Failure> {

@@ -1,0 +1,78 @@
+// The routing map: a lane for each rule, from its tables to its targets.
+
+import { count, html, perSecond, plural, show, svg } from "./view.js";
+
+// These match `.lane` and `.targets` in style.css.
+const [INLET, OUTLET, TARGET_HEIGHT, TARGET_GAP] = [70, 110, 34, 6];
+
+const name = (text) => Object.assign(html("span.name", text), { title: text });
+const stateOf = (rate, blocked) => (blocked ? "blocked" : rate > 0 ? "flowing" : "idle");
+
+/** Curves from the middle of the left edge to each of `ends`, thicker for a higher rate. */
+function tracks(width, ends) {
+  const pitch = TARGET_HEIGHT + TARGET_GAP;
+  const height = Math.max(1, ends.length) * pitch - TARGET_GAP;
+  return svg("svg", { width, height, "aria-hidden": true }, ends.map(({ rate, blocked }, index) => {
+    const [from, to, bend] = [height / 2, index * pitch + TARGET_HEIGHT / 2, width / 2];
+    const d = `M0 ${from}C${bend} ${from} ${bend} ${to} ${width} ${to}`;
+    const path = svg("path", { class: `track ${stateOf(rate, blocked)}`, d });
+    path.style.strokeWidth = (1.5 + 2.2 * Math.log10(1 + (rate ?? 0))).toFixed(1);
+    return path;
+  }));
+}
+
+function tablesNode({ count: all, families }) {
+  if (all === 0) return html("div.node.soft", "No table yet");
+  const rest = families.reduce((left, family) => left - family.count, all);
+  return html(
+    "div.node.tables",
+    families.map((family) =>
+      html("div.row", name(family.name), family.count > 1 && html("small", plural(family.count, "table")))),
+    rest > 0 && html("small", `and ${count(rest)} more`),
+  );
+}
+
+function targetNode({ sink, name: target, more, rate, blocked }) {
+  return html(
+    `div.node.row.${blocked ? "blocked" : "target"}`,
+    html("span.tag", sink),
+    more ? html("span.name.soft", `${count(more)} more targets`) : name(target),
+    blocked ? html("small.bad", "blocked") : html("small", perSecond(rate)),
+  );
+}
+
+function lane({ rule, where, tables, targets }, pipeline, rates) {
+  const rate = rates.of(pipeline.rules[rule], "rule", rule);
+  const ends = targets.map((target) => ({
+    ...target,
+    rate: rates.of(target.changes, "target", rule, target.sink, target.name, target.more),
+    blocked: target.sink === pipeline.blocking_sink,
+  }));
+  return html(
+    "div.lane",
+    tablesNode(tables),
+    tracks(INLET, [{ rate }]),
+    html(
+      `div.node.rule.${stateOf(rate)}`,
+      html("div.row", name(rule), html("b", perSecond(rate))),
+      where && html("div.row.soft", name(`where ${where}`)),
+      html("small", plural(pipeline.rules[rule], "change")),
+    ),
+    tracks(OUTLET, ends),
+    html("div.targets", ends.map(targetNode)),
+  );
+}
+
+export function drawMap(map, pipeline, rates) {
+  const lanes = map.rules.map((rule) => lane(rule, pipeline, rates));
+  if (map.unrouted.count > 0) {
+    const end = html("div.node.nowhere", "Delivered nowhere");
+    lanes.push(html("div.lane", tablesNode(map.unrouted), tracks(INLET, [{}]), end));
+  }
+  show(
+    "map",
+    html("div.lane.heads", ["Tables", "", "Rule", "", "Targets"].map((text) => html("span", text))),
+    lanes.length ? lanes : html("p.soft", "Nothing seen so far matches. The box below explains any name."),
+    map.hidden_rules > 0 && html("p.soft", `${plural(map.hidden_rules, "more rule")}: search to see them.`),
+  );
+}
