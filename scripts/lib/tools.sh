@@ -43,6 +43,29 @@ apt_install() {
 # need COMMAND PACKAGE: installs the package unless the command is there already.
 need() { have "$1" || apt_install "$2"; }
 
+install_build_tools() {
+    have cargo || die "install Rust first: https://rustup.rs"
+    need cc build-essential
+    need make make
+    need pkg-config pkg-config
+    pkg-config --exists openssl || apt_install libssl-dev
+}
+
+# Prints the path of cargo-deny: the machine's own, conda-forge's build, or else one compiled here.
+cargo_deny() {
+    local prefix=$TOOLS/cargo-deny
+    command -v cargo-deny && return
+    if [[ ! -x $prefix/bin/cargo-deny ]]; then
+        say "installing cargo-deny"
+        if have micromamba; then
+            micromamba create -y -q -p "$prefix" -c conda-forge cargo-deny >&2
+        else
+            cargo install --locked --root "$prefix" cargo-deny >&2
+        fi
+    fi
+    echo "$prefix/bin/cargo-deny"
+}
+
 # java_project DIR: prints a folder of jars holding a Maven project's dependencies and its own classes.
 # The folder is named after the project's content, so an edit rebuilds it and nothing else does.
 java_project() {
