@@ -94,8 +94,9 @@ pub trait Feed {
     /// Hurries everything pushed into a checkpoint, waiting up to `patience`. True once it is.
     fn settle(&mut self, patience: Duration) -> Result<bool, Fault>;
 
-    /// Names the tables whose copy is begun or still due, before [`Events::Tables`] is pushed. A
-    /// backfill of any other table can then spare the targets that already have its rows.
+    /// Names the tables whose copy is begun or still due, before [`Events::Tables`] or a schema
+    /// change is pushed. A backfill of any other table can then spare the targets that already
+    /// have its rows.
     ///
     /// [`Events::Tables`]: rowyard_event::Events::Tables
     fn unfinished_copies(&mut self, tables: &[TableName]);

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rowyard_event::TableName;
-
 use super::ledger::Entry;
 use super::shared::{Shared, lock};
 use crate::clock::now_millis;
@@ -59,10 +57,10 @@ pub fn poll(shared: &Shared) -> Result<(), Fault> {
             shared.monitor.sink(index, |sink| sink.lagging_shards = lagging);
         }
     }
-    let waiting = read_under::<TableName>(lock(&shared.store).as_mut(), &keys::BACKFILL.all())?;
+    let waiting = read_under(lock(&shared.store).as_mut(), &keys::BACKFILL.all())?;
     let mut backfills = lock(&shared.backfills);
-    for (rest, table) in waiting {
-        backfills.notice(&keys::split(&rest).0, table);
+    for (rest, request) in waiting {
+        backfills.notice(&keys::split(&rest).0, request);
     }
     Ok(())
 }

@@ -13,6 +13,15 @@ use crate::{Fault, StateChange, StateStore};
 #[derive(Default)]
 pub struct Backfills(BTreeMap<String, Request>);
 
+/// An operator's request is stored as the table's name alone.
+#[derive(Serialize, Deserialize)]
+pub struct StoredRequest {
+    #[serde(flatten)]
+    table: TableName,
+    #[serde(default)]
+    automatic: bool,
+}
+
 struct Request {
     source: String,
     table: TableName,
@@ -28,8 +37,8 @@ impl Backfills {
     }
 
     /// Takes note of a request found in the state.
-    pub fn notice(&mut self, source: &str, table: TableName) {
-        self.add(source, table, true);
+    pub fn notice(&mut self, source: &str, stored: StoredRequest) {
+        self.add(source, stored.table, !stored.automatic);
     }
 
     /// Forgets the requests whose removal is now stored.
@@ -109,7 +118,8 @@ impl Copies {
         }
         let key = keys::SPARED.key(&self.source, &keys::table(table));
         self.changes.push(entry(key, &Spared { table: table.clone(), targets: spared.clone() }));
-        self.changes.push(entry(request_key(&self.source, table), table));
+        let request = StoredRequest { table: table.clone(), automatic: true };
+        self.changes.push(entry(request_key(&self.source, table), &request));
         self.spared.insert(table.clone(), spared);
         backfills.add(&self.source, table.clone(), false).taken = false;
     }
@@ -172,5 +182,39 @@ impl Copies {
             }
             _ => true,
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::StateFile;
+    use crate::state::request_backfill;
+
+    /// Whether a copy that is found waiting at a start leaves any target alone.
+    fn spares_after_restart(store: &mut dyn StateStore) -> bool {
+        let (mut copies, mut backfills) =
+            (Copies::load(store, "db").unwrap(), Backfills::default());
+        for (_, request) in read_under(store, &keys::BACKFILL.all()).unwrap() {
+            backfills.notice("db", request);
+        }
+        copies.set_unfinished(&[], &backfills);
+        assert_eq!(copies.take(&mut backfills).len(), 1);
+        !copies.spared.is_empty()
+    }
+
+    #[test]
+    fn a_waiting_copy_spares_its_targets_after_a_restart_unless_an_operator_asked() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = &mut StateFile::open(folder.path()).unwrap();
+        let (mut copies, mut backfills) =
+            (Copies::load(store, "db").unwrap(), Backfills::default());
+        let table = TableName::new("shop", "orders");
+        copies.set_unfinished(&[], &backfills);
+        copies.request(&table, vec![("bus".into(), "orders".into())], &mut backfills);
+        store.commit(&Vec::from_iter(copies.drain_changes())).unwrap();
+        assert!(spares_after_restart(store));
+        request_backfill(store, "db", &[table]).unwrap();
+        assert!(!spares_after_restart(store));
     }
 }

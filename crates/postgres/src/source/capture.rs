@@ -284,6 +284,9 @@ impl<'a> Capture<'a> {
         let mut changes = self.tables.reshape(oid, shape, today)?;
         changes.retain(|_| self.passes_schema_changes);
         let last = changes.pop();
+        if last.is_some() {
+            self.outlet.feed.unfinished_copies(&self.tables.unfinished_copies());
+        }
         for change in changes {
             let event = self.placed(change);
             self.outlet.push(Batch { events: event, ..Batch::default() })?;

@@ -269,12 +269,7 @@ fn introduce(
     if tables.tracked.is_empty() {
         tracing::warn!("source {} has no table that its rules select", feed.names().1);
     }
-    let unfinished = tables
-        .copies
-        .iter()
-        .filter(|(_, copy)| !copy.is_sent())
-        .filter_map(|(oid, _)| tables.tracked.get(oid));
-    feed.unfinished_copies(&unfinished.map(|table| table.shape.name.clone()).collect::<Vec<_>>());
+    feed.unfinished_copies(&tables.unfinished_copies());
     let events =
         Events::Tables(tables.tracked.values().map(|table| table.schema.clone()).collect());
     // A first run stores its tables together with its first position.

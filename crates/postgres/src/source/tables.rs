@@ -146,6 +146,11 @@ impl Tables {
         Ok(changes.unwrap_or_default())
     }
 
+    pub fn unfinished_copies(&self) -> Vec<TableName> {
+        let unsent = self.copies.iter().filter(|(_, copy)| !copy.is_sent());
+        unsent.filter_map(|(oid, _)| Some(self.tracked.get(oid)?.shape.name.clone())).collect()
+    }
+
     /// Plans a copy in place of any unfinished one.
     pub fn plan_copy(&mut self, oid: u32, kind: CopyKind) {
         self.end_copy(oid);

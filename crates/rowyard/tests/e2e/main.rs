@@ -38,3 +38,4 @@ mod sql_rows;
 mod sql_support;
 mod sql_types;
 mod sql_verify;
+mod recopy;

@@ -173,6 +173,7 @@ impl Reader<'_> {
                 || self.context.selects(&change.table)
                 || self.context.selects(change.old_name());
             if passes && is_wanted {
+                self.feed.unfinished_copies(&self.copies.unfinished());
                 self.push_one(|place| {
                     Events::SchemaChange(Placed::new(change.clone(), place).into())
                 })?;
