@@ -39,3 +39,4 @@ mod sql_support;
 mod sql_types;
 mod sql_verify;
 mod recopy;
+mod upgrades;
