@@ -60,6 +60,12 @@ def services(*args: str | Path) -> str:
     return output_of([ROOT / "scripts/services", *args])
 
 
+def build_rowyard(*flags: str) -> Path:
+    build = ["cargo", "build", *flags, "--message-format=json-render-diagnostics", "--bin=rowyard"]
+    messages = map(json.loads, output_of([*build, "--manifest-path", ROOT / "Cargo.toml"]).splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
 @dataclass(frozen=True)
 class Run:
     """One contender's turn: an empty folder, and a name for its topics, slot and consumer group."""
@@ -86,11 +92,7 @@ class Lab:
 
     @cached_property
     def rowyard(self) -> Path:
-        if self.binary:
-            return self.binary.resolve()
-        build = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", "--bin=rowyard"]
-        messages = map(json.loads, output_of([*build, "--manifest-path", ROOT / "Cargo.toml"]).splitlines())
-        return next(Path(message["executable"]) for message in messages if message.get("executable"))
+        return self.binary.resolve() if self.binary else build_rowyard("--release")
 
     def server(self, kind: str, name: str) -> str:
         """Starts the named server unless it runs, and gives its URL."""

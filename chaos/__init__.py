@@ -1,0 +1,1 @@
+"""A fault campaign: see `scripts/chaos --help`."""

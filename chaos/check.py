@@ -1,0 +1,122 @@
+"""Compares what the sinks hold with the workload's record. It reads them with kcat and the databases' own clients."""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from bench.kafka import KCAT_READ
+from bench.lab import output_of
+
+from .model import COPIED, KEYLESS, SHARDS, Event, Table
+from .pipeline import MESSAGE_SINKS, SQL_SINKS, Pipeline
+from .servers import ChaosError, Servers
+from .sources import DatabaseSource
+
+Select = Callable[[str], list[list[str]]]
+
+
+@dataclass
+class Verdict:
+    checked: int = 0
+    repeats: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def order_problem(seen: list[int], length: int, may_replay: bool, is_copied: bool) -> str | None:
+    """Judges one key. `seen` has each message's place in the key's history, which has `length` events.
+
+    A copy starts at any point of the history, and one that is repeated after a crash starts at a later one.
+    """
+    if is_copied and may_replay:
+        seen = seen[-1:]
+    previous = seen[0] - 1 if is_copied and seen else -1
+    for place in seen:
+        if place > previous + 1:
+            return f"lost or overtaken: change {place} follows change {previous}"
+        if place <= previous and not may_replay:
+            return f"repeated: change {place} follows change {previous}"
+        previous = place
+    return None if previous == length - 1 else f"lost: it ends at change {previous}, not {length - 1}"
+
+
+def messages(pipeline: Pipeline, sink: str, servers: Servers) -> Iterator[tuple[str, str]]:
+    """Each message and its partition."""
+    if sink == "file":
+        yield from (("0", line) for line in pipeline.output.read_text().splitlines())
+        return
+    where = ["-b", servers.kafka.direct_address, "-t", pipeline.topic(sink)]
+    for line in output_of(["kcat", *KCAT_READ, *where, "-Xisolation.level=read_committed", "-f%p %s\n"]).splitlines():
+        partition, _, message = line.partition(" ")
+        yield partition, message
+
+
+def check_messages(pipeline: Pipeline, sink: str, servers: Servers) -> Verdict:
+    verdict, tables = Verdict(), pipeline.source.model.tables
+    seen: dict[tuple[str, str], list[int]] = defaultdict(list)
+    partitions: dict[tuple[str, str], str] = {}
+    for partition, text in messages(pipeline, sink, servers):
+        message = json.loads(text)
+        [row] = message["data"]
+        key, event = (message["table"], row["id"]), Event(message["type"] == "DELETE", row)
+        history = tables[message["table"]].history.get(row["id"], [])
+        verdict.checked += 1
+        if partitions.setdefault(key, partition) != partition:
+            verdict.problems.append(f"{key} is in two partitions")
+        if event in history:
+            seen[key].append(history.index(event))
+        else:
+            verdict.problems.append(f"{key} never had {event}")
+    verdict.repeats = sum(len(places) - len(set(places)) for places in seen.values())
+    for table in (table for table in tables.values() if table.name != KEYLESS):
+        is_copied = table.name == COPIED and pipeline.source.in_database
+        for key_text, history in table.history.items():
+            places = seen[table.name, key_text]
+            if is_copied and not places and history[-1].deleted:
+                continue
+            if problem := order_problem(places, len(history), sink != "exactly-once", is_copied):
+                verdict.problems.append(f"{table.name} key {key_text} {problem}; saw {places}")
+    return verdict
+
+
+def compare_table(table: Table, name: str, select: Select, verdict: Verdict) -> None:
+    def cell(value: object) -> str:
+        return "NULL" if value in (None, "") else str(value)
+
+    expected = Counter(tuple(cell(row[column]) for column in table.columns) for row in table.rows.values())
+    try:
+        found = Counter(tuple(map(cell, row)) for row in select(f"SELECT {', '.join(table.columns)} FROM {name}"))
+    except (ChaosError, sqlite3.Error) as error:
+        verdict.problems.append(f"{table.name} cannot be read: {error}")
+        return
+    verdict.checked += found.total()
+    for what, rows in (("lacks", expected - found), ("should not have", found - expected)):
+        verdict.problems += [f"{table.name} {what} {dict(zip(table.columns, row, strict=True))}" for row in rows]
+
+
+def check_tables(pipeline: Pipeline, sink: str, servers: Servers) -> Verdict:
+    def select(sql: str) -> list[list[str]]:
+        if sink == "sqlite":
+            with closing(sqlite3.connect(pipeline.sqlite)) as database:
+                return database.execute(sql).fetchall()
+        return pipeline.lake.run(sql) if sink == "postgres" else servers.mysql.run(f"USE lake; {sql}")
+
+    verdict = Verdict()
+    pipeline.lake.close()
+    for table in pipeline.source.model.tables.values():
+        origin = f" WHERE _origin = 'in:shop.{table.name}'" if table.name in SHARDS else ""
+        compare_table(table, pipeline.table_in_sink(table.name) + origin, select, verdict)
+    return verdict
+
+
+def check(pipeline: Pipeline, servers: Servers) -> dict[str, Verdict]:
+    source, record = pipeline.source, Verdict()
+    if isinstance(source, DatabaseSource):
+        for table in source.model.tables.values():
+            compare_table(table, f"shop.{table.name}", source.server.run, record)
+    if record.problems:
+        raise ChaosError(f"{pipeline.name} itself differs from the workload's record: {record.problems[:3]}")
+    verdicts = {sink: check_messages(pipeline, sink, servers) for sink in MESSAGE_SINKS}
+    return verdicts | {sink: check_tables(pipeline, sink, servers) for sink in SQL_SINKS}
