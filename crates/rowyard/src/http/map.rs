@@ -2,7 +2,7 @@
 //! bounded however many there are.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use rowyard_engine::{Edge, Status};
 use rowyard_event::TableName;
@@ -18,10 +18,16 @@ const MAX_TARGETS: usize = 3;
 /// The tables of one rule, and where it sends them.
 #[derive(Default)]
 struct Group<'a> {
-    /// The first table of each family, and how many it has.
-    families: BTreeMap<Family<'a>, (&'a TableName, u64)>,
+    families: BTreeMap<Family<'a>, Members<'a>>,
     sink: usize,
     targets: BTreeSet<&'a str>,
+}
+
+struct Members<'a> {
+    first: &'a TableName,
+    count: u64,
+    schemas_differ: bool,
+    tables_differ: bool,
 }
 
 /// Only what has `search` in its table, rule or target, whatever the case.
@@ -46,6 +52,8 @@ pub fn of(status: &Status, rules: &RuleSet, search: &str) -> Value {
         }
     }
 
+    groups.values_mut().for_each(|group| group.expand_templates(status));
+
     let mut seen = BTreeSet::new();
     let labels = rules.labels().iter().enumerate().filter(|(_, label)| seen.insert(*label));
     let mut shown: Vec<_> =
@@ -66,17 +74,47 @@ pub fn of(status: &Status, rules: &RuleSet, search: &str) -> Value {
 
 impl<'a> Group<'a> {
     fn add_table(&mut self, table: &'a TableName) {
-        self.families.entry(Family::of(table, true, true)).or_insert((table, 0)).1 += 1;
+        let none = Members { first: table, count: 0, schemas_differ: false, tables_differ: false };
+        let members = self.families.entry(Family::of(table, true, true)).or_insert(none);
+        members.count += 1;
+        members.schemas_differ |= table.schema != members.first.schema;
+        members.tables_differ |= table.table != members.first.table;
+    }
+
+    /// A target that data names is known by its template. This puts in its place the targets
+    /// written so far that fit it and that no table has by name.
+    fn expand_templates(&mut self, status: &'a Status) {
+        let Some(sink) = status.sinks.get(self.sink) else { return };
+        let ends = |target: &'a str| {
+            let (prefix, suffix) = (target.split_once('{')?.0, target.rsplit_once('}')?.1);
+            (!sink.targets.contains_key(target)).then_some((target, prefix, suffix))
+        };
+        let templates: Vec<_> = self.targets.iter().copied().filter_map(ends).collect();
+        if templates.is_empty() {
+            return;
+        }
+        let edges = status.sources.iter().flat_map(|source| source.tables.values().flatten());
+        let fixed: HashSet<_> =
+            edges.filter(|edge| edge.sink == self.sink).map(|edge| &edge.target).collect();
+        let from_data: Vec<_> = sink.targets.keys().filter(|name| !fixed.contains(name)).collect();
+        for (template, prefix, suffix) in templates {
+            for name in from_data.iter().copied() {
+                if name.starts_with(prefix) && name.ends_with(suffix) {
+                    self.targets.remove(template);
+                    self.targets.insert(name);
+                }
+            }
+        }
     }
 
     fn tables(&self) -> Value {
-        let mut families: Vec<_> = self.families.iter().collect();
-        families.sort_by_key(|(_, (_, count))| Reverse(*count));
-        let largest = families.iter().take(MAX_FAMILIES).map(|(family, (first, count))| {
-            let name = if *count == 1 { first.to_string() } else { family.to_string() };
-            json!({ "name": name, "count": count })
+        let mut families: Vec<_> = self.families.values().collect();
+        families.sort_by_key(|members| Reverse(members.count));
+        let largest = families.iter().take(MAX_FAMILIES).map(|members| {
+            let family = Family::of(members.first, members.schemas_differ, members.tables_differ);
+            json!({ "name": family.to_string(), "count": members.count })
         });
-        let count: u64 = self.families.values().map(|(_, count)| count).sum();
+        let count: u64 = families.iter().map(|members| members.count).sum();
         json!({ "count": count, "families": Vec::from_iter(largest) })
     }
 

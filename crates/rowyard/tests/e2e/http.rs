@@ -139,6 +139,18 @@ fn a_blocked_sink_is_named_and_turns_the_probes_red_until_it_recovers() {
 }
 
 #[test]
+fn the_map_shows_targets_that_data_names_and_can_be_searched() {
+    let rowyard = pipeline();
+    rowyard.write("p.yaml", format!("{CONFIG}  - {{ tables: hr.*, target: 'pay_{{column:id}}' }}"));
+    let mut served = Served::start(&rowyard, &[]);
+    served.wait_for("/page/data", 200, r#"{"sink":"dw","name":"pay_1","changes":1}"#);
+
+    let found: Value = serde_json::from_str(&served.get("/page/data?search=SHOP_2", "").1).unwrap();
+    let [rule] = &found["map"]["rules"].as_array().unwrap()[..] else { panic!("{found}") };
+    assert_eq!(rule["tables"]["families"], json!([{ "name": "shop_2.orders", "count": 1 }]));
+}
+
+#[test]
 fn a_standby_is_healthy_and_becomes_ready_when_it_takes_over() {
     let rowyard = pipeline();
     let mut owner = Served::start(&rowyard, &[]);

@@ -28,10 +28,12 @@ function pipelineLink(pipeline, isShown) {
 }
 
 function showTrouble({ stall, blocking_sink: sink, last_error: error, last_error_time_ms: time }) {
+  // The error that caused the stall says the same, and adds the remedy.
+  const isCause = stall && error?.startsWith(stall);
   show(
     "trouble",
-    stall && notice("bad", sink ? `Sink ${sink} is holding the pipeline back` : "Changes are not flowing", stall),
-    error && error !== stall && notice("warn", `Last error, ${new Date(time).toLocaleString()}`, error),
+    stall && notice("bad", sink ? `Sink ${sink} is holding the pipeline back` : "Changes are not flowing", isCause ? error : stall),
+    error && !isCause && notice("warn", `Last error, ${new Date(time).toLocaleString()}`, error),
   );
 }
 
@@ -53,7 +55,7 @@ function showFigures(pipeline, rates) {
 function showSnapshots({ sources }) {
   const copying = sources.filter(({ snapshot }) => snapshot && snapshot.tables_done < snapshot.tables);
   show("snapshots", copying.flatMap(({ name, snapshot: { tables, tables_done, rows, rows_done } }) => {
-    const text = `${count(tables_done)} of ${plural(tables, "table")}, ${count(rows_done)} of about ${plural(rows, "row")}`;
+    const text = `${count(tables_done)} of ${plural(tables, "table")}, ${count(rows_done)} of about ${plural(rows, "row")} read`;
     return [
       html("h2", `Snapshot of ${name} `, html("small", text)),
       Object.assign(html("progress"), { max: Math.max(rows, rows_done, 1), value: rows_done }),
