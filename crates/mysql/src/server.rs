@@ -1,6 +1,6 @@
 //! What a source asks of its server outside the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use rowyard_engine::Fault;
@@ -162,31 +162,17 @@ impl ServerInfo {
         connection: &mut Connection,
         wanted: &dyn Fn(&TableName) -> bool,
     ) -> Result<Vec<TableName>, Error> {
-        Ok(self.table_facts::<2>(connection, "", wanted)?.into_keys().collect())
-    }
-
-    /// As [`tables`](Self::tables), with the first `N` fields of its schema, its name and these
-    /// `, columns` of `information_schema.tables`.
-    pub fn table_facts<const N: usize>(
-        &self,
-        connection: &mut Connection,
-        columns: &str,
-        wanted: &dyn Fn(&TableName) -> bool,
-    ) -> Result<BTreeMap<TableName, [String; N]>, Error> {
         let rows = connection.rows(format!(
-            "SELECT table_schema, table_name{columns} FROM information_schema.tables \
+            "SELECT table_schema, table_name FROM information_schema.tables \
              WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') AND table_schema NOT IN ('{}')",
             SYSTEM_SCHEMAS.join("', '")
         ))?;
-        let named = |row: TextRow| {
-            let [schema, table] = texts(row.clone());
-            (self.fold(TableName::new(schema, table)), texts(row))
-        };
-        Ok(rows
+        let names = rows
             .into_iter()
-            .map(named)
-            .filter(|(name, _)| !is_system(name) && wanted(name))
-            .collect())
+            .map(texts)
+            .map(|[schema, table]| self.fold(TableName::new(schema, table)));
+        let sorted: BTreeSet<_> = names.filter(|name| !is_system(name) && wanted(name)).collect();
+        Ok(sorted.into_iter().collect())
     }
 }
 

@@ -16,7 +16,9 @@ use super::select::Select;
 use super::workers::Workers;
 use super::{Copies, REPAIR_LANE};
 use crate::capture::{Definitions, settle};
+use crate::connection::literal;
 use crate::position::{Cursor, FilePosition};
+use crate::server::texts;
 use crate::tables::check_supported;
 
 /// Each group of tables costs a checkpoint to begin, and is in doubt together after a crash.
@@ -73,20 +75,27 @@ impl Copies {
         Ok(())
     }
 
+    /// Asks about a group of tables at a time: the server may have to open each one to answer.
     fn estimate(&mut self, name: &TableName) -> Result<(u64, u64), Fault> {
         if !self.tally.estimates.contains_key(name) {
-            let is_new = |name: &TableName| {
-                self.copies.contains_key(name) && !self.tally.estimates.contains_key(name)
-            };
-            let columns = ", table_rows, avg_row_length";
-            let facts = self.context.server.table_facts(self.control.get()?, columns, &is_new)?;
-            for (name, [_, _, rows, bytes]) in facts {
-                let estimate = (rows.parse().unwrap_or(0), bytes.parse().unwrap_or(0));
-                self.tally.rows += estimate.0;
-                self.tally.estimates.insert(name, estimate);
+            let is_new =
+                |other: &&TableName| *other != name && !self.tally.estimates.contains_key(*other);
+            let group: Vec<_> =
+                self.copies.keys().filter(is_new).take(GROUP).chain([name]).cloned().collect();
+            for table in group {
+                let sizes = self.control.get()?.rows(format!(
+                    "SELECT table_rows, avg_row_length FROM information_schema.tables \
+                     WHERE table_schema = {} AND table_name = {}",
+                    literal(&table.schema),
+                    literal(&table.table)
+                ))?;
+                let sizes = sizes.into_iter().next().unwrap_or_default();
+                let [rows, bytes] = texts(sizes).map(|size| size.parse().unwrap_or(0));
+                self.tally.rows += rows;
+                self.tally.estimates.insert(table, (rows, bytes));
             }
         }
-        Ok(*self.tally.estimates.entry(name.clone()).or_default())
+        Ok(self.tally.estimates.get(name).copied().unwrap_or_default())
     }
 
     /// Whether a copy must have its turn before the log goes beyond `at`.
@@ -198,6 +207,8 @@ impl Copies {
     fn report(&self, feed: &mut dyn Feed) {
         let Tally { tables_done, rows_done, rows, .. } = self.tally;
         let tables = tables_done + self.copies.len() as u64;
+        // Tables that were not asked about yet are taken to be like the others.
+        let rows = rows.saturating_mul(tables) / (self.tally.estimates.len() as u64).max(1);
         let rows = if self.copies.is_empty() { rows_done } else { rows.max(rows_done) };
         feed.report(SourceReport::Snapshot { tables_done, tables, rows_done, rows });
     }
