@@ -182,8 +182,7 @@ fn the_example_runs_from_a_folder() {
 
 #[test]
 fn postgres_tables_stay_equal_with_and_without_processors() {
-    const TABLES: &str =
-        "CREATE TABLE a (id int PRIMARY KEY, price numeric(30,2), tags text[]);
+    const TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY, price numeric(30,2), tags text[]);
                           CREATE TABLE b (id bigint PRIMARY KEY, at timestamptz, doc jsonb)";
     let never = json!([{"id": "f", "plugin": "filter", "condition": "{{ eq .Key.id 0 }}"}]);
     for processors in [json!([]), never] {

@@ -42,7 +42,14 @@ pub fn write(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Vec::new();
     for (index, sink) in status.sinks.iter().enumerate() {
         for (target, changes) in &sink.targets {
-            let from = match feeding.get(&(index, target)).map(Vec::as_slice) {
+            // A target that is named from data is known to its tables only as a template.
+            let fits = |template: &str| {
+                template.split_once('{').is_some_and(|(start, _)| target.starts_with(start))
+            };
+            let by_template =
+                || feeding.iter().find(|((sink, template), _)| *sink == index && fits(template));
+            let tables = feeding.get(&(index, target)).or_else(|| Some(by_template()?.1));
+            let from = match tables.map(Vec::as_slice) {
                 Some([only]) => only.to_string(),
                 Some([first, rest @ ..]) => format!("{first} and {} more", rest.len()),
                 _ => "-".to_owned(),
