@@ -3,16 +3,12 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use openssl::error::ErrorStack;
-use openssl::pkey::PKey;
-use openssl::ssl::{ConnectConfiguration, SslConnector, SslMethod, SslVerifyMode};
-use openssl::x509::X509;
-use openssl::x509::store::X509StoreBuilder;
+use openssl::ssl::{ConnectConfiguration, SslConnector, SslMethod};
 use postgres::config::SslMode;
 use postgres::{Client, Config, NoTls};
 use postgres_openssl::MakeTlsConnector;
 use rowyard_engine::Fault;
-use rowyard_settings::{Secret, SettingError, Tls, TlsMode, Url};
+use rowyard_settings::{Secret, Tls, TlsMode, Url};
 
 /// What every session sets, so that a value has one text whatever the server's defaults are.
 pub const SESSION_SETTINGS: [(&str, &str); 7] = [
@@ -49,7 +45,7 @@ impl Endpoint {
         let (host, port) = address.host_and_port(5432).map_err(Fault::definite)?;
         let password = password.or(address.password.as_ref()).map(Secret::reveal);
         let user = address.user.unwrap_or_else(|| "postgres".to_owned());
-        let tls_mode = tls.map_or(TlsMode::Prefer, |tls| tls.mode.unwrap_or(TlsMode::VerifyFull));
+        let tls_mode = rowyard_tls::mode(tls);
         Ok(Self {
             host,
             port,
@@ -122,58 +118,9 @@ impl Endpoint {
 }
 
 fn connector(mode: TlsMode, tls: &Tls) -> Result<SslConnector, Fault> {
-    let unusable = |what: &'static str| {
-        move |error: ErrorStack| {
-            let reason = error.errors().first().and_then(|error| error.reason());
-            Fault::definite(format!("cannot use the TLS {what}: {}", reason.unwrap_or("not PEM")))
-                .remedy("give a PEM file's path or PEM text; a key must not be encrypted")
-        }
-    };
-    let certificates = |secret: &Secret, what| {
-        let chain = X509::stack_from_pem(&pem(secret)?).map_err(unusable(what))?;
-        if chain.is_empty() {
-            return Err(Fault::definite(format!("the TLS {what} holds no PEM certificate")));
-        }
-        Ok(chain)
-    };
     let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(Fault::definite)?;
-    if !matches!(mode, TlsMode::VerifyCa | TlsMode::VerifyFull) {
-        builder.set_verify(SslVerifyMode::NONE);
-    }
-    if let Some(ca) = &tls.ca {
-        let mut store = X509StoreBuilder::new().map_err(Fault::definite)?;
-        for certificate in certificates(ca, "ca")? {
-            store.add_cert(certificate).map_err(unusable("ca"))?;
-        }
-        builder.set_cert_store(store.build());
-    }
-    match (&tls.cert, &tls.key) {
-        (None, None) => {}
-        (Some(cert), Some(key)) => {
-            let mut chain = certificates(cert, "cert")?;
-            builder.set_certificate(&chain.remove(0)).map_err(unusable("cert"))?;
-            for issuer in chain {
-                builder.add_extra_chain_cert(issuer).map_err(unusable("cert"))?;
-            }
-            // Without a passphrase of its own, OpenSSL would ask the terminal for one.
-            let key = PKey::private_key_from_pem_passphrase(&pem(key)?, b"");
-            builder
-                .set_private_key(key.map_err(unusable("key"))?.as_ref())
-                .map_err(unusable("key"))?;
-        }
-        _ => return Err(Fault::definite("a client certificate needs both tls.cert and tls.key")),
-    }
+    rowyard_tls::configure(&mut builder, mode, tls).map_err(Fault::definite)?;
     Ok(builder.build())
-}
-
-fn pem(secret: &Secret) -> Result<Vec<u8>, Fault> {
-    let text = secret.reveal().map_err(|SettingError(cause)| Fault::definite(cause))?;
-    if text.contains("-----BEGIN") {
-        return Ok(text.into_bytes());
-    }
-    // What is not a path may be a mangled key, which must not be shown.
-    let shown = if text.len() < 200 && !text.contains('\n') { &text } else { "a TLS file" };
-    std::fs::read(&text).map_err(|error| Fault::definite(format!("cannot read {shown}: {error}")))
 }
 
 /// A name as a quoted identifier.
