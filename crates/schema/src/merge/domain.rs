@@ -4,7 +4,7 @@
 //! cannot hold although it holds both. So types are only joined within a family, where order does
 //! not matter, and the one type for all families is chosen last.
 
-use rowyard_event::DataType;
+use rowyard_event::{DataType, RowConverter};
 use serde::{Deserialize, Serialize};
 
 use super::Coercion;
@@ -77,6 +77,9 @@ fn join(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType as T;
     Some(match (a, b) {
         _ if a == b => a.clone(),
+        // A guessed column that has only been null has no values to hold.
+        (none @ T::Other(_), other) if *none == RowConverter::untyped() => other.clone(),
+        (other, none @ T::Other(_)) if *none == RowConverter::untyped() => other.clone(),
         (T::Int { bytes: x, unsigned }, T::Int { bytes: y, unsigned: other })
             if unsigned == other =>
         {
