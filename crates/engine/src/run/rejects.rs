@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rowyard_event::{Content, Placed, Placement, RecordDelivery};
+use rowyard_event::{Content, Placed, Placement, Record, RecordDelivery};
 
 use super::letter::Failed;
 use super::shared::{Shared, lock};
 use crate::state::keys;
-use crate::{DeadLetterSetup, Fault, Parcel, Sink};
+use crate::{DeadLetterSetup, Fault, FaultKind, Parcel, Sink};
 
 pub struct Rejects {
     /// The state keys of skipped events.
@@ -71,8 +71,8 @@ impl Rejects {
         Ok(())
     }
 
-    /// Writes the letter and waits until it is durable, since the sink that rejected the event may
-    /// next store a position past it.
+    /// An event that was too large for its topic makes a letter that is larger still, so one that
+    /// is refused is tried again without the event.
     fn post(
         &self,
         pipeline: &str,
@@ -80,10 +80,28 @@ impl Rejects {
         failed: &Failed<'_>,
         cause: &str,
     ) -> Result<(), Fault> {
-        let record = match setup.as_opencdc {
-            true => failed.opencdc_letter(pipeline, cause),
-            false => failed.letter(pipeline, cause),
-        };
+        if setup.as_opencdc {
+            return self.write(setup, failed, failed.opencdc_letter(pipeline, cause));
+        }
+        match self.write(setup, failed, failed.letter(pipeline, cause)) {
+            Err(refusal) if refusal.kind() == FaultKind::Definite => {
+                let cause = format!("{cause}; left out of this letter: {}", refusal.cause());
+                self.write(setup, failed, failed.without_content().letter(pipeline, &cause))?;
+                tracing::warn!("the dead letter for {} lacks its event: {cause}", failed.place);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    /// Waits until the letter is durable, since the sink that rejected the event may next store a
+    /// position past it.
+    fn write(
+        &self,
+        setup: &DeadLetterSetup,
+        failed: &Failed<'_>,
+        record: Record,
+    ) -> Result<(), Fault> {
         let letter = RecordDelivery {
             index: 0,
             rule: "dead letters".into(),

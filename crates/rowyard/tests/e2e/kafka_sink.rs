@@ -169,6 +169,19 @@ fn neighbours_of_an_oversize_row_arrive_in_order() {
 }
 
 #[test]
+fn a_dead_letter_that_is_itself_too_large_keeps_its_position() {
+    let Some(kafka) = Kafka::shared() else { return };
+    let letters = kafka.topic_name("letters");
+    kafka.create_named_topic(&letters, 1, &[("max.message.bytes", "20000")]);
+    let dead_letters = format!("dead-letters: {{sink: out, target: {letters}}}");
+    let (output, messages) = run_with_oversize(&kafka, "", &dead_letters);
+    output.assert_exit(0, &["lacks its event"]);
+    assert_eq!(messages.len(), 199);
+    let [letter] = &kafka.read(&letters)[..] else { panic!("not one dead letter") };
+    assert!(letter.json().to_string().contains("in.jsonl:102"));
+}
+
+#[test]
 fn a_roomy_topic_takes_what_the_default_limit_would_not() {
     let Some(kafka) = Kafka::shared() else { return };
     let (topic, pipeline) = (kafka.topic_name("roomy"), Pipeline::new(&kafka));
