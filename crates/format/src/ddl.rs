@@ -47,11 +47,14 @@ pub(crate) fn events(
     place: Place<&str>,
     input: &Input<'_>,
     format: Format,
+    unordered: bool,
 ) -> Decoded {
     let message = input.kept((changes.len() == 1).then_some(format));
     let event = |(ordinal, change)| {
         let place = Place { ordinal, ..place }.owned();
-        Events::SchemaChange(Box::new(Placed::with_message(change, place, message)))
+        let mut change = Placed::with_message(change, place, message);
+        change.unordered = unordered;
+        Events::SchemaChange(Box::new(change))
     };
     Decoded::Alone((0..).zip(changes).map(event).collect())
 }

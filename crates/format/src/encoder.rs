@@ -2,8 +2,8 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use rowyard_event::{
-    ChangeDelivery, Data, Delivered, Image, Operation, Record, RecordDelivery, RowConverter,
-    RowList, Rows, TableName, TableSchema,
+    Cell, ChangeDelivery, Data, Delivered, Image, Operation, Record, RecordDelivery, Row,
+    RowConverter, RowList, Rows, TableName, TableSchema,
 };
 use rowyard_settings::SinkSettings;
 
@@ -191,9 +191,17 @@ impl Encoder {
         // A key such as a line number names no column, but it can still be the message's key.
         let keyless =
             record.key.members().is_none().then(|| Record { key: Data::Null, ..record.clone() });
-        let pushed = self.converter.push(&table, keyless.as_ref().unwrap_or(record), 0, &mut rows);
-        pushed.map_err(|error| no_row(error.to_string()))?;
-        let row = rows.get(0).ok_or_else(|| no_row("the record has no row".to_owned()))?;
+        let push = |converter: &mut RowConverter, rows: &mut Rows| {
+            let pushed = converter.push(&table, keyless.as_ref().unwrap_or(record), 0, rows);
+            pushed.map_err(|error| no_row(error.to_string()))
+        };
+        push(&mut self.converter, &mut rows)?;
+        // A reader would take the fields that only earlier records had for values held back.
+        if rows.get(0).is_some_and(is_partial_insert) {
+            push(&mut RowConverter::default(), &mut rows)?;
+        }
+        let row = rows.iter().next_back();
+        let row = row.ok_or_else(|| no_row("the record has no row".to_owned()))?;
         let outgoing = Outgoing {
             schema: row.schema(),
             operation: row.operation(),
@@ -232,6 +240,11 @@ fn has_source_images(row: &Delivered<'_>) -> bool {
         image.is_none_or(|image| source.is_some_and(|source| source.is_same(&image)))
     };
     is_source(row.before, row.row.before()) && is_source(row.after, row.row.after())
+}
+
+fn is_partial_insert(row: Row<'_>) -> bool {
+    !row.operation().has_before()
+        && row.after().is_some_and(|after| after.cells().any(|cell| cell == Cell::Unknown))
 }
 
 fn now() -> u64 {

@@ -28,8 +28,10 @@ pub(crate) struct Plan {
     pub key: Vec<usize>,
     /// Each change needs statements of its own, in source order.
     pub ordered: bool,
-    /// An absent value is one that the row never had, rather than one that was not sent.
+    /// The columns are guessed, so an old row may lack some that it never had.
     pub sparse: bool,
+    /// The rows are records, whose absent fields are no values that the source held back.
+    pub of_records: bool,
     /// Records under `evolution: never`: an update is an upsert, and it and a delete need a key.
     pub by_record_key: bool,
     inputs: Vec<Option<Input>>,
@@ -126,6 +128,7 @@ impl Plan {
             table_id,
             key,
             sparse: schema.flavor == Flavor::Inferred,
+            of_records,
             by_record_key,
             inputs,
             homeless,

@@ -29,6 +29,7 @@ enum Check {
     Real(Holds),
     Time { digits: Option<u8>, date_only: bool, zero_dates: Option<Unrepresentable> },
     Utf8,
+    NoTime,
     Base64,
 }
 
@@ -98,6 +99,11 @@ impl Conversion {
                 return Err(Fault::definite("its bytes are not text").remedy(WIDEN));
             }
             Check::Utf8 => {}
+            Check::NoTime => {
+                let cause = "the value is a number, and nothing says which unit of time it counts";
+                let remedy = "have the source send schemas, or convert the value with a step";
+                return Err(Fault::definite(cause).remedy(remedy));
+            }
             Check::Base64 => {
                 let decoded = out.push_with(|out| BASE64.decode_vec(value, out));
                 return decoded.map_err(|_| {
@@ -137,6 +143,10 @@ fn check(source: &DataType, flavor: Flavor, holds: Holds, zero: Option<Unreprese
         }
         (T::Float, Holds::Float) | (T::Float | T::Double, Holds::Double) => Check::Nothing,
         (_, Holds::Float | Holds::Double | Holds::AnyNumber) if typed_number => Check::Real(holds),
+        // A server would read Debezium's days as digits of a date, and its microseconds as seconds.
+        (_, Holds::Time { .. } | Holds::Date) if source.is_number() && !typed_number => {
+            Check::NoTime
+        }
         (_, Holds::Time { digits }) if timed => {
             Check::Time { digits: Some(digits), date_only: false, zero_dates }
         }

@@ -166,7 +166,7 @@ fn read_ddl(input: &Input<'_>, place: Place<&str>) -> Decoded {
     let envelope = input.envelope;
     let name = TableName::new(envelope.string(envelope.database), envelope.string(envelope.table));
     let changes = ddl::read(&envelope.string(envelope.sql), &name, &envelope.string(envelope.kind));
-    ddl::events(changes, place, input, Format::CanalJson)
+    ddl::events(changes, place, input, Format::CanalJson, false)
 }
 
 fn read_watermark(input: &Input<'_>) -> Result<Decoded> {

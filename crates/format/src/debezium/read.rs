@@ -273,7 +273,7 @@ fn table_name<'a>(input: &Input<'a>) -> (Cow<'a, str>, Cow<'a, str>) {
 
 fn read_truncate(input: &Input<'_>, place: Place<&str>, format: Format) -> Decoded {
     let (schema, table) = table_name(input);
-    ddl::events(vec![ddl::truncate(TableName::new(schema, table))], place, input, format)
+    ddl::events(vec![ddl::truncate(TableName::new(schema, table))], place, input, format, false)
 }
 
 fn read_ddl(input: &Input<'_>, place: Place<&str>, format: Format) -> Decoded {
@@ -290,5 +290,7 @@ fn read_ddl(input: &Input<'_>, place: Place<&str>, format: Format) -> Decoded {
     if input.member(envelope.source, "snapshot").is_some_and(|s| !s.is(envelope.text, "false")) {
         changes.retain(|change| !matches!(change.kind, DdlKind::DropTable | DdlKind::DropSchema));
     }
-    ddl::events(changes, place, input, format)
+    // Debezium's own topic for statements is named after the server, and has none of the rows.
+    let unordered = envelope.string(input.member(envelope.source, "name")) == place.log;
+    ddl::events(changes, place, input, format, unordered)
 }

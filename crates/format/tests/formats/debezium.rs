@@ -1,5 +1,6 @@
 use rowyard_event::Operation::{Delete, Insert, Snapshot, Update};
-use rowyard_event::{DataType, DdlKind, Events, Flavor, Rows, TableName};
+use rowyard_event::{DataType, DdlKind, Events, Flavor, Message, Place, Rows, TableName};
+use rowyard_format::Decoder;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -185,4 +186,18 @@ fn a_delete_and_an_insert_with_one_lsn_are_halves() {
     let rows = decode_rows(&[("d", 5), ("c", 5), ("c", 5), ("d", 6), ("c", 7)].map(change));
     let halves: Vec<_> = rows.iter().map(|row| row.is_second_half()).collect();
     assert_eq!(halves, [false, true, false, false, false]);
+}
+
+#[test]
+fn only_a_statement_from_the_servers_own_topic_is_out_of_step() {
+    let source = json!({"connector": "mysql", "name": "db1", "db": "shop", "table": "t"});
+    let value = json!({"source": source, "databaseName": "shop", "ddl": "TRUNCATE TABLE t"});
+    let value = value.to_string();
+    for (log, unordered) in [("db1", true), ("db1.shop.t", false)] {
+        let mut decoder = Decoder::for_topics(None);
+        let message = Message { value: Some(value.as_bytes()), ..Message::default() };
+        assert!(decoder.push(Place { log, ..Place::default() }, message).is_empty());
+        let [Events::SchemaChange(change)] = &decoder.take()[..] else { panic!("no change") };
+        assert_eq!(change.unordered, unordered);
+    }
 }

@@ -33,6 +33,7 @@ mod postgres_copy;
 mod postgres_log;
 mod rule_tools;
 mod sql_evolution;
+mod sql_messages;
 mod sql_recovery;
 mod sql_rows;
 mod sql_support;

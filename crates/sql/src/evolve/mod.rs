@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rowyard_engine::Fault;
-use rowyard_event::{ByIdentity, Stream, TableName};
+use rowyard_event::{ByIdentity, DataType, Stream, TableName};
 use rowyard_settings::{SchemaChangeKind, SinkSettings};
 
 use self::policy::Policy;
@@ -135,6 +135,7 @@ impl Tables {
             with_table_lock(connection, self.dialect, &table.name, |connection| {
                 let table = describe(connection, &table.name)?;
                 let needed = needs(stream, &table, self.dialect, &self.settings)?;
+                check_keys_survive(connection, stream, &table, &needed)?;
                 declined = self.alter(connection, &table, &needed)?;
                 describe(connection, &table.name)
             })
@@ -236,6 +237,41 @@ impl Tables {
             .insert(Arc::clone(target), Known { id, table: Arc::clone(&table), declined });
         (id, table)
     }
+}
+
+/// A merged key that becomes text keeps the form of its earlier type: `5.00` for the 5 of a shard
+/// with integers. That shard's later changes would not find their rows.
+fn check_keys_survive(
+    connection: &mut dyn Connection,
+    stream: &Stream,
+    table: &Table,
+    needed: &[Alteration],
+) -> Result<(), Failure> {
+    use DataType as T;
+    let respelled = needed.iter().find_map(|alteration| {
+        let Alteration::Retype(at, to) = alteration else { return None };
+        let column = &table.columns[*at];
+        let pads = matches!(
+            column.made_for.as_ref()?.data_type,
+            T::Decimal { scale: 1.., .. }
+                | T::Double
+                | T::Time { .. }
+                | T::Duration { .. }
+                | T::DateTime { .. }
+                | T::Timestamp { .. }
+        );
+        (pads && to.data_type == T::Text && table.primary_key.contains(at)).then_some(&column.name)
+    });
+    let Some(name) = respelled.filter(|_| stream.merge.is_some()) else { return Ok(()) };
+    if connection.query(&format!("SELECT 1 FROM {} LIMIT 1", table.quoted))?.is_empty() {
+        return Ok(());
+    }
+    let cause = format!(
+        "the key column `{name}` of {} must become text, and later changes might not find its rows",
+        table.name
+    );
+    let remedy = "route this shard to a target of its own, or drop the table and run a backfill";
+    Err(Failure::Final(Fault::definite(cause).remedy(remedy)))
 }
 
 fn describe(connection: &mut dyn Connection, name: &TableName) -> Result<Table, Failure> {

@@ -94,7 +94,7 @@ impl Changes {
         let unknown = plan.first_unknown(image);
         let keyed_update = row.operation == Operation::Update && !plan.key.is_empty();
         let write = match unknown {
-            Some(_) if plan.sparse => {
+            Some(_) if plan.of_records => {
                 require_key(plan, image)?;
                 if keyed_update { Write::Upsert } else { Write::Insert }
             }

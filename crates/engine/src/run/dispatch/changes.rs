@@ -41,10 +41,35 @@ pub fn complete(
             }
             continue;
         }
+        if sink.keeps_tables {
+            keep_renamed_rows(change, merger, due)?;
+        }
         let applied = merger.widen(applied, &mut |_, _| Ok(()))?;
         in_tables.extend(applied.into_iter().filter(|_| sink.keeps_tables));
     }
     Ok(in_tables)
+}
+
+/// A merged table loses a renamed shard's rows and copies them again. A topic or file has no copy
+/// to give, so there only the merge learns that the old name is gone.
+fn keep_renamed_rows(
+    change: &Placed<SchemaChange>,
+    merger: &mut Merger,
+    due: &mut Vec<Content>,
+) -> Result<(), Fault> {
+    let Some(old) = change.event.renamed_from.as_ref().filter(|_| change.message().is_some())
+    else {
+        return Ok(());
+    };
+    let is_drop = |content: &mut Content| {
+        matches!(content, Content::SchemaChange(delivery)
+            if delivery.stream.merge.is_some() && delivery.change.event.kind == DdlKind::DropTable)
+    };
+    let drops: Vec<_> = due.extract_if(.., is_drop).collect();
+    if !drops.is_empty() {
+        tracing::warn!("{old} was renamed; its merged rows stay, under the old name");
+    }
+    merger.widen(drops, &mut |_, _| Ok(())).map(drop)
 }
 
 /// For each sink, a DROP TABLE for every merged shard that goes with a dropped database. A topic,
@@ -84,7 +109,7 @@ fn removes_unknown_rows(change: &SchemaChange, sink: &SinkSetup) -> Option<Fault
         _ => return None,
     };
     let cause = format!(
-        "`{}` came from a topic with several partitions, so which rows it removed is unknown",
+        "`{}` came from a topic with several partitions or without the rows, so which rows it removed is unknown",
         change.sql
     );
     let remedy = format!(
