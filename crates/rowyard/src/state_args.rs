@@ -25,6 +25,8 @@ pub enum StateLocation {
     Database { settings: Box<SinkSettings>, pipeline: String },
 }
 
+type WithStore<'a> = (&'a Pipeline, Box<dyn StateStore>);
+
 impl StateArgs {
     /// `alone` says that the config has no other pipeline, which then gets the folder to itself.
     pub fn locate(&self, pipeline: &Pipeline, alone: bool) -> Result<StateLocation, Failure> {
@@ -57,7 +59,7 @@ impl StateArgs {
     pub fn open_existing<'a>(
         &self,
         pipelines: &'a [Pipeline],
-    ) -> Result<Vec<(&'a Pipeline, Box<dyn StateStore>)>, Failure> {
+    ) -> Result<Vec<WithStore<'a>>, Failure> {
         let (mut stores, mut absent) = (Vec::new(), Vec::new());
         for pipeline in pipelines {
             let location = self.locate(pipeline, pipelines.len() == 1)?;
