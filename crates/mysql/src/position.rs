@@ -151,6 +151,18 @@ impl Cursor {
 pub struct Order {
     /// One held position is compared with many rows in turn.
     last_held: Mutex<(Position, Option<Cursor>)>,
+    /// Positions that sinks hold from an earlier state, which say nothing about this log.
+    leftovers: Mutex<Vec<Position>>,
+}
+
+impl Order {
+    pub fn disregard(&self, position: &Position) {
+        self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).push(position.clone());
+    }
+
+    fn is_leftover(&self, position: &Position) -> bool {
+        self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).contains(position)
+    }
 }
 
 impl PositionOrder for Order {
@@ -159,7 +171,7 @@ impl PositionOrder for Order {
             LOG_LANE => {
                 let mut last = self.last_held.lock().unwrap_or_else(PoisonError::into_inner);
                 if last.0 != *held {
-                    *last = (held.clone(), Cursor::parse(held));
+                    *last = (held.clone(), Cursor::parse(held).filter(|_| !self.is_leftover(held)));
                 }
                 last.1.as_ref().is_some_and(|held| held.covers(place))
             }
@@ -170,6 +182,7 @@ impl PositionOrder for Order {
 
     fn includes(&self, lane: &str, position: &Position, other: &Position) -> bool {
         match lane {
+            LOG_LANE if self.is_leftover(other) => true,
             LOG_LANE => Cursor::parse(position)
                 .zip(Cursor::parse(other))
                 .is_some_and(|(position, other)| position.includes(&other)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use rowyard_event::{Content, Operation, Stream, TableName};
+use rowyard_event::{Content, Operation, Stream, TableCopy, TableName};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{entry, keys, read_under};
@@ -62,16 +62,21 @@ fn request_key(source: &str, table: &TableName) -> String {
 /// A sink's name and a target in it.
 pub type SinkTarget = (String, String);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Spared {
     table: TableName,
     targets: Vec<SinkTarget>,
+    /// The copy that this was meant for has begun, so any later one is for every target.
+    #[serde(default)]
+    begun: bool,
 }
 
 /// One source's copies. State changes collect in `changes`, for its next batch.
 pub struct Copies {
     source: String,
-    spared: HashMap<TableName, Vec<SinkTarget>>,
+    spared: HashMap<TableName, Spared>,
+    /// Tables that SQL targets hold outdated rows of, which their next copy replaces.
+    stale: HashSet<TableName>,
     /// Tables whose every target may still lack rows. `None` until the source says.
     unfinished: Option<HashSet<TableName>>,
     /// Handed to the source since its last batch.
@@ -82,9 +87,11 @@ pub struct Copies {
 impl Copies {
     pub fn load(store: &mut dyn StateStore, source: &str) -> Result<Self, Fault> {
         let stored = read_under::<Spared>(store, &keys::SPARED.of(source))?;
+        let stale = read_under::<TableName>(store, &keys::STALE.of(source))?;
         Ok(Self {
             source: source.to_owned(),
-            spared: stored.into_iter().map(|(_, spared)| (spared.table, spared.targets)).collect(),
+            spared: stored.into_iter().map(|(_, spared)| (spared.table.clone(), spared)).collect(),
+            stale: stale.into_iter().map(|(_, table)| table).collect(),
             unfinished: None,
             taken: Vec::new(),
             changes: Vec::new(),
@@ -113,15 +120,44 @@ impl Copies {
             self.unfinished.as_ref().is_none_or(|unfinished| unfinished.contains(table));
         if owes_rows || backfills.has(&self.source, table) {
             spared.retain(|target| {
-                self.spared.get(table).is_some_and(|before| before.contains(target))
+                self.spared.get(table).is_some_and(|before| before.targets.contains(target))
             });
         }
-        let key = keys::SPARED.key(&self.source, &keys::table(table));
-        self.changes.push(entry(key, &Spared { table: table.clone(), targets: spared.clone() }));
+        self.spare(Spared { table: table.clone(), targets: spared, begun: false });
         let request = StoredRequest { table: table.clone(), automatic: true };
         self.changes.push(entry(request_key(&self.source, table), &request));
-        self.spared.insert(table.clone(), spared);
         backfills.add(&self.source, table.clone(), false).taken = false;
+    }
+
+    fn spare(&mut self, spared: Spared) {
+        let key = keys::SPARED.key(&self.source, &keys::table(&spared.table));
+        self.changes.push(entry(key, &spared));
+        self.spared.insert(spared.table.clone(), spared);
+    }
+
+    /// Takes note that a copy starts. One that the source decided on by itself spares no target.
+    pub fn begin(&mut self, copy: &TableCopy) {
+        let table = &copy.schema.name;
+        match self.spared.get(table).filter(|spared| copy.again && !spared.begun) {
+            Some(spared) => self.spare(Spared { begun: true, ..spared.clone() }),
+            None => self.spare_none(table),
+        }
+        self.unfinished.iter_mut().for_each(|unfinished| _ = unfinished.insert(table.clone()));
+    }
+
+    pub fn mark_stale(&mut self, table: &TableName) {
+        if self.stale.insert(table.clone()) {
+            self.changes.push(entry(keys::STALE.key(&self.source, &keys::table(table)), table));
+        }
+    }
+
+    /// Removes that mark, and says whether the table had it.
+    pub fn take_stale(&mut self, table: &TableName) -> bool {
+        let was_stale = self.stale.remove(table);
+        if was_stale {
+            self.changes.push((keys::STALE.key(&self.source, &keys::table(table)), None));
+        }
+        was_stale
     }
 
     pub fn spare_none(&mut self, table: &TableName) {
@@ -163,7 +199,8 @@ impl Copies {
             return;
         }
         let is_spared = |stream: &Stream| {
-            let mut targets = self.spared.get(&stream.table).into_iter().flatten();
+            let mut targets =
+                self.spared.get(&stream.table).into_iter().flat_map(|own| &own.targets);
             targets.any(|(name, target)| name == sink && **target == *stream.target)
         };
         contents.retain_mut(|content| match content {

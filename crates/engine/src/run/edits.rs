@@ -124,6 +124,11 @@ impl RouteRecord {
         Ok(record)
     }
 
+    /// The tables that have been met only under another text of the rules.
+    pub fn outdated_tables(&self) -> impl Iterator<Item = TableName> {
+        self.outdated.keys().filter_map(|name| keys::parse_table(name))
+    }
+
     /// Records where `table` goes now, and says how an edit changed that.
     pub fn update(
         &mut self,

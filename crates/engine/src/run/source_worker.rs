@@ -123,7 +123,11 @@ impl Feed for SourceFeed<'_> {
 
     fn claim(&mut self, lanes: Lanes) -> Result<Vec<Progress>, Fault> {
         let held = self.ask_what_sinks_hold(&lanes)?;
-        self.dispatcher.replay.claim(&lanes, &held, &self.stored());
+        let stored = self.stored();
+        self.dispatcher.replay.claim(&lanes, &held, &stored);
+        let mut answers = self.shared.setup.sinks.iter().zip(&held);
+        self.dispatcher.tables.starts_over =
+            stored.is_empty() && answers.any(|(sink, held)| sink.keeps_tables && !held.is_empty());
         self.shared.monitor.source(self.index, |source| {
             source.has_connected = true;
             if source.retrying.take().is_some() {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rowyard_event::{
-    ColumnChange, Content, DdlKind, Fill, SchemaChange, Stream, TableName, TableSchema,
+    ColumnChange, Content, DdlKind, Fill, SchemaChange, Stream, TableCopy, TableName, TableSchema,
 };
 use rowyard_route::Error as RouteError;
 use rowyard_route::internal::{Destination, SourceRouter};
@@ -23,19 +23,21 @@ pub struct Tables<'a> {
     source: usize,
     routes: RouteRecord,
     pub copies: Copies,
+    /// The state is new, but a SQL sink holds rows that were delivered under an earlier one.
+    pub starts_over: bool,
     changes: Vec<StateChange>,
 }
 
 impl<'a> Tables<'a> {
     pub fn load(shared: &'a Shared, source: usize, name: &str) -> Result<Self, Fault> {
         let mut store = lock(&shared.store);
-        Ok(Self {
-            shared,
-            source,
-            routes: RouteRecord::load(store.as_mut(), &shared.setup, name)?,
-            copies: Copies::load(store.as_mut(), name)?,
-            changes: Vec::new(),
-        })
+        let routes = RouteRecord::load(store.as_mut(), &shared.setup, name)?;
+        let mut copies = Copies::load(store.as_mut(), name)?;
+        if shared.setup.sources.get(source).is_some_and(|source| source.copies) {
+            let is_left_out = |table: &TableName| !shared.setup.rules.selects(source, table);
+            routes.outdated_tables().filter(is_left_out).for_each(|left| copies.mark_stale(&left));
+        }
+        Ok(Self { shared, source, routes, copies, starts_over: false, changes: Vec::new() })
     }
 
     /// The state changes that belong with the batch being dispatched.
@@ -54,7 +56,16 @@ impl<'a> Tables<'a> {
         let setup = &self.shared.setup;
         let mut summary = EditSummary::default();
         let mut streams = vec![Vec::new(); setup.sinks.len()];
+        let starts_over = at_start && self.starts_over;
+        if starts_over {
+            tracing::warn!(
+                "SQL targets hold rows from an earlier state; each table that is copied replaces its own"
+            );
+        }
         for schema in schemas {
+            if starts_over {
+                self.copies.mark_stale(&schema.name);
+            }
             let routed =
                 router.streams(schema).and_then(|own| Ok((own, router.destinations(schema)?)));
             let (own_streams, destinations) = match routed {
@@ -138,10 +149,25 @@ impl<'a> Tables<'a> {
             let gone = change.old_name();
             self.routes.forget(gone, &mut self.changes);
             self.copies.spare_none(gone);
+            self.copies.take_stale(gone);
             self.shared.monitor.source(self.source, |source| {
                 Arc::make_mut(&mut source.tables).remove(gone);
             });
         }
+    }
+
+    /// Has SQL sinks drop their outdated rows before what the source takes for a first copy. True if
+    /// they do: a crash must then not repeat this event once the copy's rows have followed it.
+    pub fn begin_copy(&mut self, copy: &TableCopy, contents: &mut [Vec<Content>]) -> bool {
+        self.copies.begin(copy);
+        let replaces = self.copies.take_stale(&copy.schema.name);
+        let sinks = self.shared.setup.sinks.iter().zip(contents);
+        for content in sinks.filter(|(sink, _)| sink.keeps_tables).flat_map(|(_, due)| due) {
+            if let Content::Copy(delivery) = content {
+                delivery.again |= replaces;
+            }
+        }
+        replaces
     }
 
     /// Looks over a routed batch for copies that a target must not get.

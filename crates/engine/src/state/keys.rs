@@ -25,6 +25,8 @@ pub const ROUTES: Family = Family("routes");
 pub const BACKFILL: Family = Family("backfill");
 /// By source and table: the targets that its latest copy leaves alone.
 pub const SPARED: Family = Family("spared");
+/// By source and table: SQL targets hold rows of it that the log no longer keeps up to date.
+pub const STALE: Family = Family("stale");
 /// By source and event: one that the user chose to pass.
 pub const SKIP: Family = Family("skip");
 /// By sink: the merged schemas.
@@ -52,6 +54,12 @@ impl Family {
 pub fn split(rest: &str) -> (String, &str) {
     let (owner, name) = rest.split_once('/').unwrap_or((rest, ""));
     (owner.replace("%2F", "/").replace("%25", "%"), name)
+}
+
+/// The inverse of [`table`].
+pub fn parse_table(text: &str) -> Option<rowyard_event::TableName> {
+    let [catalog, schema, table] = serde_json::from_str(text).ok()?;
+    Some(rowyard_event::TableName { catalog, schema, table })
 }
 
 /// A table's name inside a key, such that no two tables share one.

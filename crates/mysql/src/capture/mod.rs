@@ -82,6 +82,7 @@ pub struct MysqlSource {
     replica_id: u32,
     /// Where the server was when this process first reached it.
     end: Option<Cursor>,
+    order: Arc<Order>,
 }
 
 impl MysqlSource {
@@ -96,7 +97,7 @@ impl MysqlSource {
         }
         let random = RandomState::new().hash_one(std::process::id()) as u32 | 1 << 30;
         let replica_id = settings.server_id.unwrap_or(random);
-        Ok(Self { settings: settings.clone(), replica_id, end: None })
+        Ok(Self { settings: settings.clone(), replica_id, end: None, order: Arc::default() })
     }
 }
 
@@ -116,7 +117,7 @@ impl Source for MysqlSource {
             selector: feed.selector(),
         });
         let clock = Clock::read(&mut connection)?;
-        let mut reader = open(&context, &mut connection, feed, &clock)?;
+        let mut reader = open(&context, &mut connection, feed, &clock, &self.order)?;
         let dump = Dump::open(connection, reader.cursor.dump_from(), Some(self.replica_id))?;
         let end = reader.feed.until_end().then_some(end);
         let outcome = Follower::new(dump, clock, now, end).follow(&mut reader);
@@ -126,7 +127,7 @@ impl Source for MysqlSource {
     }
 
     fn order(&self) -> Arc<dyn PositionOrder> {
-        Arc::new(Order::default())
+        self.order.clone()
     }
 }
 
@@ -146,6 +147,7 @@ fn open<'a>(
     connection: &mut Connection,
     feed: &'a mut dyn Feed,
     clock: &Clock,
+    order: &Order,
 ) -> Result<Reader<'a>, Fault> {
     let held = feed.claim(Lanes::All)?;
     let resume = feed.resume();
@@ -160,7 +162,14 @@ fn open<'a>(
     }
     let cursor = start::continue_from(cursor, &context.server, connection)?;
     for progress in &held {
-        if let Some(held) = stored_cursor(progress)? {
+        let Some((position, held)) = progress.get(LOG_LANE).zip(stored_cursor(progress)?) else {
+            continue;
+        };
+        // A new state is how a user moves on from a server that is gone or that lost changes.
+        let is_foreign = held.gtids.is_none() && held.server != context.server.identity();
+        if is_first && (is_foreign || matches!(start, Start::Snapshot | Start::Latest)) {
+            order.disregard(position);
+        } else {
             start::check_delivered(&held, &context.server, connection)?;
         }
     }

@@ -17,7 +17,7 @@ mod workers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rowyard_engine::{Fault, Resume};
+use rowyard_engine::{Fault, Resume, now_millis};
 use rowyard_event::{ColumnChange, DdlKind, Progress, SchemaChange, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
@@ -125,7 +125,8 @@ impl Copies {
                 && !in_use.contains(*lane)
                 && (*lane != REPAIR_LANE || copies.is_empty())
         };
-        let last_id = resume.state.get(LAST_ID).map_or(Ok(0), |id| id.parse());
+        // Sinks may hold the lanes of an earlier state, whose numbers must not come again.
+        let last_id = resume.state.get(LAST_ID).map_or(Ok(now_millis() * 1000), |id| id.parse());
         Ok(Self {
             control: Control { context: Arc::clone(&context), connection: None },
             context,

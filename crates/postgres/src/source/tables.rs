@@ -207,7 +207,11 @@ impl Tables {
                     continue;
                 }
                 Some(Some((fault, true))) if at_start || is_tracked => {
-                    survey.refusal = survey.refusal.or(Some(fault))
+                    survey.refusal = survey.refusal.or(Some(fault));
+                    // It stays tracked, so that its return is taken for a copy over old rows.
+                    if !self.publication.adopted {
+                        continue;
+                    }
                 }
                 Some(Some((fault, _))) if self.reported.insert(table.oid) => {
                     tracing::warn!("not capturing {fault}")

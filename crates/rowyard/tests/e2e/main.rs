@@ -32,6 +32,7 @@ mod mysql_values;
 mod postgres_copy;
 mod postgres_log;
 mod rule_tools;
+mod second_copies;
 mod sql_evolution;
 mod sql_messages;
 mod sql_recovery;

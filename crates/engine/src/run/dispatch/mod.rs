@@ -65,7 +65,7 @@ impl<'a> Dispatcher<'a> {
         })
     }
 
-    /// Queues a batch. True if it stores new rules, which must be done before any more is sent.
+    /// Queues a batch. True if it must be stored before any more is sent, as new rules must.
     pub fn dispatch(&mut self, batch: Batch) -> Result<bool, Fault> {
         let Batch { events, progress, retired, state } = batch;
         let held = self.replay.held(&events);
@@ -86,6 +86,8 @@ impl<'a> Dispatcher<'a> {
         }
         let mut due = std::mem::take(&mut routed.contents);
         due.resize_with(shared.setup.sinks.len(), Vec::new);
+        let replaces_rows =
+            matches!(subjects, Subjects::Copy(copy) if self.tables.begin_copy(copy, &mut due));
         self.tables.review(&mut due)?;
 
         let mut mergers = lock(&shared.mergers);
@@ -123,7 +125,7 @@ impl<'a> Dispatcher<'a> {
             shared.ledger.push(Entry { source: self.source, progress, retired, changes }, parcels);
         drop(mergers);
         self.count(subjects, &routed);
-        Ok(switches)
+        Ok(switches || replaces_rows)
     }
 
     /// All that is stored with a batch besides its progress, and whether that includes new rules.

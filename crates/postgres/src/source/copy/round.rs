@@ -127,8 +127,12 @@ impl<'a> Copier<'a> {
             let reports = reports;
             let mut running = 0;
             let outcome = (|| {
-                while !log.capture.outlet.feed.stopping() {
-                    if running < self.threads
+                loop {
+                    let stopping = log.capture.outlet.feed.stopping();
+                    if stopping && !is_amid_keyless_copy(log) {
+                        break;
+                    } else if running < self.threads
+                        && !stopping
                         && Instant::now() < deadline
                         && let Some((oid, table)) = waiting.pop_front()
                     {
@@ -214,6 +218,16 @@ impl<'a> Copier<'a> {
     }
 }
 
+/// Such a copy is finished before the run stops: it could only start over, which a topic cannot.
+fn is_amid_keyless_copy(log: &Log<'_>) -> bool {
+    let tables = &log.capture.tables;
+    let is_keyless = |oid| tables.tracked.get(oid).is_some_and(|table| table.shape.key.is_empty());
+    tables
+        .copies
+        .iter()
+        .any(|(oid, copy)| copy.plan.announced && !copy.is_sent() && is_keyless(oid))
+}
+
 /// The next tables to copy. A transaction that wrote to a table before it was published would be
 /// neither in the log nor, while it is open, in a snapshot, so the table waits for it to end.
 fn ready_tables(log: &mut Log<'_>) -> Result<Vec<u32>, Fault> {
@@ -265,6 +279,8 @@ fn prepare(
     else {
         return Ok(None);
     };
+    // A keyless copy is at its start here, and needs its snapshot to keep changes from doubling.
+    copy.in_doubt &= !keyless;
     let order = KeyOrder::of(&table);
     let may_lack_values =
         copy.plan.kind == CopyKind::Backfill && table.toasted && !table.shape.full_identity;
