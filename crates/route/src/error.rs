@@ -14,12 +14,19 @@ struct Details {
     /// The rule at fault, and the length of the remedy before it is named.
     rule: Option<(Origin, usize)>,
     found_by_rules: bool,
+    must_stop: bool,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         let (cause, remedy) = (cause.into(), remedy.into());
-        Self(Box::new(Details { cause, remedy, rule: None, found_by_rules: false }))
+        Self(Box::new(Details {
+            cause,
+            remedy,
+            rule: None,
+            found_by_rules: false,
+            must_stop: false,
+        }))
     }
 
     /// What is wrong.
@@ -57,6 +64,17 @@ impl Error {
 
     pub(crate) fn is_found_by_rules(&self) -> bool {
         self.0.found_by_rules
+    }
+
+    pub(crate) fn stopping(mut self) -> Self {
+        self.0.must_stop = true;
+        self
+    }
+
+    /// Whether later events would do harm if this one were skipped or dead-lettered.
+    #[doc(hidden)]
+    pub fn must_stop(&self) -> bool {
+        self.0.must_stop
     }
 
     /// `role` is what the column is wanted as, such as `partition`.

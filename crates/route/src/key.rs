@@ -75,6 +75,11 @@ impl Layout {
         Self { opening, fields, closing: b"]", write_value: write_cell_json }
     }
 
+    /// `["1","x"]`, the same whether a table holds a value as a number or as text.
+    pub fn texts(schema: &TableSchema, columns: &[usize]) -> Self {
+        Self { write_value: write_as_text, ..Self::array("", schema, columns) }
+    }
+
     #[inline]
     pub fn write<'a>(
         &self,
@@ -110,6 +115,10 @@ fn fields(schema: &TableSchema, columns: &[usize], follows: bool, named: bool) -
         Field { prefix, position: *position, column }
     };
     columns.iter().enumerate().map(field).collect()
+}
+
+fn write_as_text(data_type: &DataType, cell: Cell<'_>, out: &mut Vec<u8>) {
+    write_cell_json(if data_type.is_binary() { data_type } else { &DataType::Text }, cell, out);
 }
 
 fn write_flink_json(data_type: &DataType, cell: Cell<'_>, out: &mut Vec<u8>) {

@@ -79,11 +79,10 @@ impl Placer {
             }
             _ if hashed.is_empty() => Partitioner::Fixed(table),
             (_, Hash::Murmur2) => Partitioner::Murmur2(Layout::object(delivered, &hashed)),
-            (_, Hash::Dts) => {
-                let by_key = *partition == Partition::Key;
-                let prefix = if by_key { source.name.to_string() } else { String::new() };
-                Partitioner::Murmur2(Layout::array(&prefix, delivered, &hashed))
+            (Partition::Key, Hash::Dts) => {
+                Partitioner::Murmur2(Layout::array(&source.name.to_string(), delivered, &hashed))
             }
+            (_, Hash::Dts) => Partitioner::Murmur2(Layout::texts(delivered, &hashed)),
         };
         let watched = match route.split {
             Split::Never => Vec::new(),

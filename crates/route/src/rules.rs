@@ -9,9 +9,9 @@ use std::sync::Arc;
 use rowyard_event::DdlKind;
 use rowyard_expr::{Expression, Template};
 
-use crate::pattern::{Pattern, SqlPattern};
+use crate::pattern::{Pattern, PatternText, SqlPattern};
 use crate::step::Step;
-use crate::target::NameTemplate;
+use crate::target::{NameTemplate, TemplateText};
 
 /// How many targets the rules may name from data, unless [`Rules::max_targets`] says otherwise.
 pub const MAX_TARGETS: u32 = 1000;
@@ -194,6 +194,14 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether it is written as a Flink CDC route, whose target is what we call the name.
+    pub(crate) fn is_flink(&self) -> bool {
+        let (name, tables) = (self.name.as_ref(), self.tables.as_ref());
+        matches!(name.map(NameTemplate::text), Some(TemplateText::Flink { .. }))
+            || (name.is_some()
+                && matches!(tables.map(Pattern::text), Some(PatternText::FlinkList(_))))
+    }
+
     pub(crate) fn templates(&self) -> impl Iterator<Item = &NameTemplate> {
         let headers = self.headers.iter().map(|(_, value)| value);
         self.target

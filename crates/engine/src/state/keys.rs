@@ -21,6 +21,8 @@ pub const PROGRESS: Family = Family("progress");
 pub const SOURCE: Family = Family("source");
 /// By source and table: where its rows go, and with which key.
 pub const ROUTES: Family = Family("routes");
+/// By source, then sink, table, template and target: a target that rows have named.
+pub const NAMED: Family = Family("named");
 /// By source and table: a copy that was asked for and has not begun.
 pub const BACKFILL: Family = Family("backfill");
 /// By source and table: the targets that its latest copy leaves alone.

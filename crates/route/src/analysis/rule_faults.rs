@@ -3,10 +3,10 @@
 use super::{Findings, Level, cover, some_of};
 use crate::pattern::{Pattern, PatternText};
 use crate::program::missing_secret;
-use crate::rules::{Matching, Origin, Partition, Route, Rules, SinkKind, Split};
+use crate::rules::{DdlPlacement, Matching, Origin, Partition, Route, Rules, SinkKind, Split};
 use crate::ruleset::RuleSet;
 use crate::step::{Action, Mask, every_step};
-use crate::target::{NameTemplate, TemplateText};
+use crate::target::NameTemplate;
 
 pub(super) const SHADOWED: (Level, &str) = (Level::Warning, "shadowed-rule");
 pub(super) const DEAD: (Level, &str) = (Level::Warning, "dead-rule");
@@ -29,6 +29,7 @@ pub(super) fn find(rules: &RuleSet, has_tables: bool, findings: &mut Findings) {
         if rules.sink(route.sink).kind == SinkKind::Kafka {
             key_order(rule, findings);
         }
+        unused_options(rule, rules.sink(route.sink).kind, findings);
         if !has_tables {
             shadowed(rules, number, findings);
         }
@@ -127,6 +128,20 @@ fn shadowed(rules: &RuleSet, number: usize, findings: &mut Findings) {
     }
 }
 
+fn unused_options(rule: &Route, sink: SinkKind, findings: &mut Findings) {
+    let by_columns = matches!(rule.partition, Partition::Columns(_) | Partition::Index(_));
+    let unused = [
+        ("partition", sink == SinkKind::Sql && by_columns),
+        ("ddl", sink == SinkKind::Sql && matches!(rule.ddl, DdlPlacement::Topic(_))),
+        ("headers", sink != SinkKind::Kafka && !rule.headers.is_empty()),
+    ];
+    for (key, _) in unused.into_iter().filter(|(_, is_unused)| *is_unused) {
+        let problem = format!("`{key}` has no effect on this route's sink");
+        let fix = "remove it, or send the route to Kafka";
+        findings.add((Level::Warning, "no-effect"), &rule.origin, problem, fix);
+    }
+}
+
 fn key_order(rule: &Route, findings: &mut Findings) {
     let kind = (Level::Warning, "key-order");
     match (&rule.partition, rule.split) {
@@ -168,11 +183,9 @@ pub(super) fn shared_keys(rules: &RuleSet, rule: &Route, tables: &str, findings:
     let problem = format!(
         "{tables} are merged without `_origin`, so rows with equal keys overwrite each other"
     );
-    let flink =
-        matches!(rule.name.as_ref().map(NameTemplate::text), Some(TemplateText::Flink { .. }));
     let rekeyed =
         || every_step(rules.rules()).iter().any(|step| matches!(step.action, Action::Key(_)));
-    let (level, fix) = match flink {
+    let (level, fix) = match rule.is_flink() {
         true => (
             if rekeyed() { Level::Note } else { Level::Warning },
             "in a transform, add `__schema_name__` and `__table_name__` to `primary-keys`",

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
+
 use super::outline::{Atom, Outline};
 use super::re2::take;
 use super::regex::Regex;
@@ -19,7 +21,7 @@ pub(super) enum Token {
     Char(char),
     AnyRun,
     AnyOne,
-    Class(regex_syntax::hir::ClassUnicode),
+    Class(ClassUnicode),
     /// An unescaped `$`, which TiCDC hands to its regex engine.
     End,
 }
@@ -56,7 +58,11 @@ impl Glob {
                     Token::End => Some('$'),
                     _ => None,
                 });
-                Ok(literal.collect::<Option<_>>().map_or(Self::Wild(tokens), Self::Literal))
+                Ok(match literal.collect::<Option<_>>() {
+                    Some(literal) => Self::Literal(literal),
+                    None if case_sensitive => Self::Wild(tokens),
+                    None => Self::Wild(tokens.into_iter().map(folded).collect()),
+                })
             }
         }
     }
@@ -86,6 +92,16 @@ impl Glob {
                 .collect(),
         }
     }
+}
+
+/// TiCDC runs wildcards as case-blind regexes, to which `σ` and `ς` are one letter.
+fn folded(token: Token) -> Token {
+    let Token::Char(c) = token else { return token };
+    let mut class = ClassUnicode::new([ClassUnicodeRange::new(c, c)]);
+    class.case_fold_simple();
+    let has_twin =
+        class.iter().flat_map(|range| range.start()..=range.end()).any(|o| lower(o) != c);
+    if has_twin && !c.is_ascii() { Token::Class(class) } else { token }
 }
 
 pub(super) fn refusal(entry: &str, why: &str) -> Error {
@@ -149,7 +165,6 @@ fn escaped(rest: &mut &str) -> Result<char, String> {
 }
 
 fn class(rest: &mut &str, case_sensitive: bool) -> Result<Token, String> {
-    use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
     let member = |rest: &mut &str| match take(rest).ok_or("a character class is not closed")? {
         '\\' => escaped(rest),
         c => Ok(c),

@@ -5,7 +5,7 @@ use rowyard_expr::{Compiled, Expression};
 
 use super::{Lineage, Output, Program, Shape, Stage, keyed};
 use crate::Error;
-use crate::pattern::ColumnPattern;
+use crate::pattern::{ColumnPattern, lowercase};
 use crate::rules::{ORIGIN_COLUMN, Origin};
 use crate::step::{Action, Mask, Step};
 
@@ -130,6 +130,7 @@ impl Shape {
     }
 
     fn mask(&mut self, columns: &ColumnPattern, with: &Mask) -> Result<Vec<Stage>, Error> {
+        self.check_not_renamed(columns)?;
         let mut items = self.copies();
         let mut flattened = Vec::new();
         for (position, item) in items.iter_mut().enumerate() {
@@ -169,6 +170,27 @@ impl Shape {
         let unique = |index: &UniqueIndex| !index.columns.iter().any(|c| flattened.contains(c));
         self.schema.unique_indexes.retain(unique);
         self.project(items)
+    }
+
+    /// A mask passes over a name that is gone, and would so leave a renamed column in the clear.
+    fn check_not_renamed(&self, masked: &ColumnPattern) -> Result<(), Error> {
+        for (column, lineage) in self.schema.columns.iter().zip(&self.lineage) {
+            let Some(old) = lineage.column.map(|at| &self.source_columns[at]) else { continue };
+            if !lineage.masked
+                && masked.names().any(|name| name == lowercase(old))
+                && !masked.matches(&column.name)
+                && self.schema.find(old).is_none()
+            {
+                return Err(Error::new(
+                    format!(
+                        "a mask names `{old}`, which an earlier step renames to `{}`",
+                        column.name
+                    ),
+                    format!("mask `{}`, or mask before renaming", column.name),
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn set_key(&mut self, columns: &[String]) -> Result<(), Error> {

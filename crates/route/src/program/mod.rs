@@ -90,12 +90,15 @@ pub(crate) struct Lineage {
 pub(crate) struct Shape {
     pub schema: TableSchema,
     pub lineage: Vec<Lineage>,
+    /// The names of the source's columns.
+    source_columns: Vec<String>,
 }
 
 impl Shape {
     pub fn of(schema: TableSchema) -> Self {
         let own = |column| Lineage { column: Some(column), masked: false };
-        Self { lineage: (0..schema.columns.len()).map(own).collect(), schema }
+        let source_columns = schema.columns.iter().map(|column| column.name.clone()).collect();
+        Self { lineage: (0..schema.columns.len()).map(own).collect(), source_columns, schema }
     }
 }
 

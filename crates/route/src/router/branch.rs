@@ -144,8 +144,7 @@ impl RowBranch {
     /// Its one stream, or those that the table's rows have named so far.
     pub fn streams(&mut self, context: &mut Context) -> Result<Vec<Arc<Stream>>, Error> {
         let Some(named) = &mut self.named else { return Ok(vec![Arc::clone(&self.stream)]) };
-        let known = context.named.get(&(self.arm.route, self.stream.table.clone())).cloned();
-        for target in known.into_iter().flatten() {
+        for target in context.named_targets(&self.arm, &self.stream.table) {
             target.as_ref().clone_into(&mut named.buffer);
             named.slot_of_buffer(&self.arm, &self.stream, context)?;
         }
@@ -229,7 +228,7 @@ impl Named {
         let target = context.admit_target(arm.sink, &self.buffer, &model.table)?;
         let stream = retargeted(model, Arc::clone(&target), context.rules.sink(arm.sink).kind);
         context.rules.registry.claim(arm.sink, &stream)?;
-        context.named.entry((arm.route, model.table.clone())).or_default().insert(target);
+        context.note_named(arm, &model.table, &target);
         self.slots.insert(self.buffer.clone(), self.streams.len());
         self.streams.push(Arc::new(stream));
         Ok(self.streams.len() - 1)

@@ -6,7 +6,7 @@ use rowyard_event::{
     ChangeDelivery, ColumnChange, Content, DdlKind, Fill, Placed, Placement, SchemaChange, Stream,
     TableName, TableSchema,
 };
-use rowyard_schema::rewrite_names;
+use rowyard_schema::{classify, rewrite_names};
 
 use super::branch::retargeted;
 use super::outbox::Outbox;
@@ -38,12 +38,12 @@ struct Routing<'a> {
 
 impl SourceRouter {
     pub fn change(&mut self, placed: &Placed<SchemaChange>) -> Routed {
-        let rules = Arc::clone(&self.context.rules);
-        let spelled = |name| rules.spelled(self.context.source, name).into_owned();
-        let (old, new) = (spelled(placed.event.old_name()), spelled(&placed.event.table));
-        let mut routing = Routing { placed, old, new, copies: Vec::new() };
-        let result = self.route_change(&mut routing);
-        let mut out = Outbox::new(&rules, None, &[]);
+        let (mut routing, result) = self.routing(placed);
+        if let Some(first) = first_half(&placed.event) {
+            let first = Placed::new(first, placed.place.clone());
+            routing.leave_out_messages(&self.routing(&first).0);
+        }
+        let mut out = Outbox::new(&self.context.rules, None, &[]);
         for (sink, copy) in routing.copies {
             out.push(sink, Content::SchemaChange(copy));
         }
@@ -52,9 +52,21 @@ impl SourceRouter {
         Routed { filtered: 0, ..out.finish() }
     }
 
+    fn routing<'a>(
+        &mut self,
+        placed: &'a Placed<SchemaChange>,
+    ) -> (Routing<'a>, Result<(), Error>) {
+        let spelled = |name| self.context.rules.spelled(self.context.source, name).into_owned();
+        let (old, new) = (spelled(placed.event.old_name()), spelled(&placed.event.table));
+        let mut routing = Routing { placed, old, new, copies: Vec::new() };
+        let result = self.route_change(&mut routing);
+        (routing, result)
+    }
+
     fn route_change(&mut self, routing: &mut Routing<'_>) -> Result<(), Error> {
         let (rules, source) = (Arc::clone(&self.context.rules), self.context.source);
         let change = &routing.placed.event;
+        rules.check_masks(source, &routing.old, &change.columns)?;
         let is_view = matches!(change.kind, DdlKind::CreateView | DdlKind::DropView);
         let mut tables = change.before.iter().chain(&change.after).peekable();
         let keyless = tables.peek().is_some() && tables.all(|t| rules.skips_keyless(source, t));
@@ -128,13 +140,6 @@ impl SourceRouter {
         let rules = Arc::clone(&self.context.rules);
         let (rule, kind) = (rules.route(arm.route), rules.sink(arm.sink).kind);
         let source = &routing.placed.event;
-        if source.kind == DdlKind::TruncateTable && kind == SinkKind::Sql && !arm.pieces.is_empty()
-        {
-            return Err(Error::new(
-                format!("{name} was truncated, and its rows are in tables that its data named"),
-                "remove them from those tables, then skip this event or filter out truncate-table",
-            ));
-        }
         // The table may have been one that the rules cannot take, which the change cures.
         let before = self.view(source.before.as_ref(), name, arm).unwrap_or(None);
         let after = self.view(source.after.as_ref(), name, arm)?;
@@ -202,8 +207,8 @@ impl SourceRouter {
             return vec![Arc::new(model)];
         }
         let kind = self.context.rules.sink(arm.sink).kind;
-        let targets = self.context.named.get(&(arm.route, name.clone())).into_iter().flatten();
-        targets.map(|target| Arc::new(retargeted(&model, Arc::clone(target), kind))).collect()
+        let targets = self.context.named_targets(arm, name).into_iter();
+        targets.map(|target| Arc::new(retargeted(&model, target, kind))).collect()
     }
 
     fn bare_reach(&self, arm: &Arm, name: &TableName) -> Placement {
@@ -302,6 +307,18 @@ impl Routing<'_> {
             .push((sink, ChangeDelivery { stream, change: Arc::new(placed), placement, verbatim }));
     }
 
+    /// Sends no message where `earlier` has sent the same statement.
+    fn leave_out_messages(&mut self, earlier: &Routing<'_>) {
+        self.copies.retain_mut(|(sink, copy)| {
+            let told = earlier.copies.iter().any(|(to, sent)| {
+                (to, &sent.stream.target) == (&*sink, &copy.stream.target)
+                    && (sent.placement == copy.placement
+                        || sent.placement == Some(Placement::Every))
+            });
+            copy.placement.take_if(|_| told).is_none() || copy.stream.merge.is_some()
+        });
+    }
+
     /// A shard whose rename leaves its target, name and origin alone has not moved.
     fn cancel_moves_in_place(&mut self) {
         let place = |(sink, copy): &(usize, ChangeDelivery)| {
@@ -315,6 +332,18 @@ impl Routing<'_> {
             place(copy).is_none_or(|own| places.iter().filter(|other| **other == own).count() == 1)
         });
     }
+}
+
+/// EXCHANGE PARTITION comes once for each of its two tables, and a reader that ran it twice would
+/// undo it. For the second of them, this is the first, if the statement tells its name.
+fn first_half(change: &SchemaChange) -> Option<SchemaChange> {
+    if change.kind != DdlKind::ExchangePartition {
+        return None;
+    }
+    let halves = |schema| <[SchemaChange; 2]>::try_from(classify(&change.sql, schema)).ok();
+    let ([first, second], [bare_first, bare_second]) = (halves(&change.table.schema)?, halves("")?);
+    let is_certain = !bare_first.table.schema.is_empty() || bare_second.table.schema.is_empty();
+    (is_certain && second.table == change.table && first.table != change.table).then_some(first)
 }
 
 /// To a merged table, a renamed shard is one that goes and another that comes.

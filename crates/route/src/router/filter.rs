@@ -1,7 +1,7 @@
 //! Event filters, compiled for one version of one table.
 
-use rowyard_event::{Cell, Operation, SchemaChange, TableSchema};
-use rowyard_expr::Compiled;
+use rowyard_event::{Cell, DataType, Operation, SchemaChange, TableSchema};
+use rowyard_expr::{Compiled, Dialect, ExprError, Expression};
 
 use crate::Error;
 use crate::program::Change;
@@ -33,12 +33,23 @@ impl EventFilter {
     }
 }
 
+/// TiCDC drops a row only for a result of exactly 1, so `flags & 4` drops none.
+fn compile(condition: &Expression, schema: &TableSchema) -> Result<Compiled, ExprError> {
+    let compiled = condition.compile(schema)?;
+    if condition.dialect() != Dialect::Tidb || *compiled.data_type() == DataType::Bool {
+        return Ok(compiled);
+    }
+    let is_one = Expression::parse(&format!("({}\n) = 1", condition.text()), Dialect::Tidb)?;
+    condition.zone().into_iter().try_fold(is_one, Expression::in_zone)?.compile(schema)
+}
+
 impl RowFilter {
     pub fn new(filter: &EventFilter, schema: &TableSchema) -> Result<Self, Error> {
         let mut conditions = [None, None, None, None];
         for (compiled, condition) in conditions.iter_mut().zip(filter.conditions()) {
-            *compiled = (condition.as_ref().map(|condition| condition.compile(schema)).transpose())
-                .map_err(|error| Error::from(error).in_rule(&filter.origin))?;
+            *compiled =
+                (condition.as_ref().map(|condition| compile(condition, schema)).transpose())
+                    .map_err(|error| Error::from(error).in_rule(&filter.origin))?;
         }
         let ignored: Vec<_> =
             filter.update_only_columns.iter().filter_map(|name| schema.find(name)).collect();

@@ -12,12 +12,13 @@ mod record_steps;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use rowyard_event::{
     ByIdentity, Content, CopyDelivery, Placed, Record, Rows, Stream, TableCopy, TableName,
     TableSchema, WatermarkDelivery,
 };
 
+use self::naming::NamedTargets;
 use self::outbox::Outbox;
 use self::plan::TablePlan;
 use self::record::RecordPlans;
@@ -26,6 +27,7 @@ use crate::rules::{SinkKind, Unmatched};
 use crate::ruleset::{Destination, RuleSet};
 use crate::target::check_topic;
 
+pub use self::naming::NamedTarget;
 pub use self::outbox::{Rejection, Routed};
 
 /// Routes one source's events.
@@ -43,8 +45,7 @@ struct Context {
     unmatched: HashSet<TableName>,
     /// For each sink that takes watermarks, its targets so far.
     watermarked: Vec<BTreeSet<Arc<str>>>,
-    /// The targets that rows have named so far, by route and table.
-    named: HashMap<(usize, TableName), BTreeSet<Arc<str>>>,
+    named: NamedTargets,
 }
 
 impl Context {
@@ -81,7 +82,7 @@ impl SourceRouter {
             source_name: rules.source_name(source).into(),
             watermarked: vec![BTreeSet::new(); rules.rules().sinks.len()],
             unmatched: HashSet::default(),
-            named: HashMap::default(),
+            named: NamedTargets::default(),
             rules: Arc::clone(&rules),
             source,
         };
@@ -91,6 +92,16 @@ impl SourceRouter {
             context.saw_target(default.sink, &target.into());
         }
         Self { context, plans: ByIdentity::default(), records: RecordPlans::default() }
+    }
+
+    /// Takes in a target that rows named in an earlier run, so that schema changes reach it.
+    pub fn recall(&mut self, named: NamedTarget) {
+        self.context.named.recall(named);
+    }
+
+    /// The targets that rows have named for the first time since the last call.
+    pub fn take_named(&mut self) -> Vec<NamedTarget> {
+        self.context.named.take_new()
     }
 
     /// `held` has, for each sink that needs one, the sorted indexes of the events to leave out.

@@ -1,12 +1,64 @@
 //! Targets that data names.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use rowyard_event::TableName;
 
+use super::Context;
 use crate::Error;
 use crate::ruleset::{Arm, RuleSet};
 use crate::target::{Piece, finish_topic, topic_char};
+
+/// A target that a table's rows have named. It has no route's number, so it outlives edits.
+#[derive(Clone, Debug)]
+pub struct NamedTarget {
+    pub sink: String,
+    pub table: TableName,
+    /// The route's target, filled in for the table.
+    pub template: String,
+    pub target: String,
+}
+
+/// The targets that rows have named, by sink, table and template.
+#[derive(Default)]
+pub(super) struct NamedTargets {
+    known: HashMap<(String, TableName, String), BTreeSet<Arc<str>>>,
+    new: Vec<NamedTarget>,
+}
+
+impl NamedTargets {
+    /// False if it was known.
+    pub fn recall(&mut self, named: NamedTarget) -> bool {
+        let NamedTarget { sink, table, template, target } = named;
+        self.known.entry((sink, table, template)).or_default().insert(target.into())
+    }
+
+    pub fn take_new(&mut self) -> Vec<NamedTarget> {
+        std::mem::take(&mut self.new)
+    }
+}
+
+impl Context {
+    pub(super) fn note_named(&mut self, arm: &Arm, table: &TableName, target: &str) {
+        let named = NamedTarget {
+            sink: self.rules.sink(arm.sink).name.clone(),
+            table: table.clone(),
+            template: arm.target.clone(),
+            target: target.to_owned(),
+        };
+        if self.named.recall(named.clone()) {
+            self.named.new.push(named);
+        }
+    }
+
+    /// The targets that a table's rows have named through this arm.
+    pub(super) fn named_targets(&self, arm: &Arm, table: &TableName) -> BTreeSet<Arc<str>> {
+        let key = (self.rules.sink(arm.sink).name.clone(), table.clone(), arm.target.clone());
+        self.named.known.get(&key).cloned().unwrap_or_default()
+    }
+}
 
 /// Writes the target that these text and column pieces give. `value` takes a column's number
 /// among the pieces' columns, and its name.

@@ -256,6 +256,9 @@ impl RecordBranch {
             return Ok(Arc::clone(known));
         }
         let target = context.admit_target(self.arm.sink, &name, &self.table)?;
+        if !self.arm.named_by_record {
+            context.note_named(&self.arm, &self.table, &target);
+        }
         self.named.insert(Arc::clone(&target));
         Ok(target)
     }

@@ -9,7 +9,7 @@ use crate::Error;
 use crate::pattern::Captures;
 use crate::rules::{SinkKind, Target};
 use crate::step::{Action, Step};
-use crate::target::{NameTemplate, Piece, Scope, TemplateText, display_pieces, finish_topic};
+use crate::target::{NameTemplate, Piece, Scope, display_pieces, finish_topic};
 
 /// One route, applied to one table's name.
 #[derive(Clone, Debug)]
@@ -72,9 +72,8 @@ impl RuleSet {
     /// Whether two arms would deliver a change twice if their targets were equal. What Flink CDC
     /// calls a target is the name, and several of those can share a topic.
     pub(crate) fn can_repeat(&self, earlier: &Arm, later: &Arm) -> bool {
-        let name = self.route(later.route).name.as_ref().map(NameTemplate::text);
         earlier.sink == later.sink
-            && (earlier.name == later.name || !matches!(name, Some(TemplateText::Flink { .. })))
+            && (earlier.name == later.name || !self.route(later.route).is_flink())
     }
 
     /// An arm without its merge and headers.

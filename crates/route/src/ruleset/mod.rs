@@ -2,6 +2,7 @@
 
 mod arm;
 mod describe;
+mod masks;
 mod merge;
 mod registry;
 
@@ -176,21 +177,6 @@ impl RuleSet {
             && table.key().is_empty()
     }
 
-    /// Whether any step may mask a column of this table, so that its rows must not be shown.
-    pub fn masks(&self, source: usize, table: &TableName) -> bool {
-        let name = self.spelled(source, table);
-        let mut steps = self.common_steps(source, &name);
-        for route in self.taking(source, &name) {
-            steps.extend(self.route_steps(route, &name));
-        }
-        steps.into_iter().any(is_mask)
-    }
-
-    /// Whether any step masks a column, so that a message of no known table must not be shown.
-    pub fn masks_anything(&self) -> bool {
-        every_step(&self.rules).into_iter().any(is_mask)
-    }
-
     /// The routes whose patterns may match, in any letter case.
     pub(crate) fn candidates(&self, name: &TableName) -> Vec<usize> {
         self.index.candidates(&name.to_string())
@@ -274,10 +260,6 @@ pub(crate) fn concerns(pattern: Option<&Pattern>, name: &TableName) -> bool {
 
 pub(crate) fn outlines(route: &Route) -> Vec<Outline> {
     route.tables.as_ref().map_or_else(|| vec![Outline::anything()], Pattern::outlines)
-}
-
-fn is_mask(step: &Step) -> bool {
-    matches!(step.action, Action::Mask { .. })
 }
 
 fn at(origin: &Origin) -> impl Fn(Error) -> RuleError {

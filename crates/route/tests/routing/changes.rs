@@ -137,17 +137,55 @@ fn column_changes_follow_the_steps_and_never_show_a_masked_default() {
 }
 
 #[test]
-fn ddl_reaches_the_targets_that_rows_have_named_but_a_truncate_cannot_be_sure_to() {
+fn ddl_reaches_the_targets_that_rows_have_named() {
     let mut router =
         router(&format!("{DW}routes: [{{tables: shop.t, target: '{{column:region}}'}}]"));
     router.rows(&batch(&table("shop.t"), &["+1,eu,a", "+2,us,a"]), &[]);
     let mut route = |change| router.change(&Placed::new(change, Default::default()));
     let alter = statement("ALTER TABLE t FORCE");
-    for change in [SchemaChange { after: Some(table("shop.t")), ..alter.clone() }, alter] {
+    let tracked = SchemaChange { after: Some(table("shop.t")), ..alter.clone() };
+    for change in [tracked, alter, statement("TRUNCATE t")] {
         assert_eq!(
             Vec::from_iter(copies(route(change)).iter().map(|c| c.stream.target.to_string())),
             ["eu", "us"]
         );
     }
-    assert_eq!(route(statement("TRUNCATE t")).rejections.len(), 1);
+}
+
+#[test]
+fn a_column_cannot_be_renamed_out_of_its_mask() {
+    for (steps, stops) in [
+        ("mask: [email]", true),
+        ("rename: {email: e}", false),
+        ("{rename: {email: e}}, {mask: [e]}", true),
+        ("mask: [email, mail]", false),
+        ("{mask: [email]}, {keep: [id, email]}", false),
+        ("{tables: shop.other, mask: [email]}", false),
+    ] {
+        let config = format!("{BUS}ignore: [events: [ddl]]\nsteps: [{steps}]");
+        let routed = routed(&config, statement("ALTER TABLE t CHANGE Email mail TEXT"));
+        assert_eq!(routed.rejections.iter().any(|r| r.error.must_stop()), stops, "{steps}");
+    }
+}
+
+#[test]
+fn an_exchange_reaches_a_shared_topic_once() {
+    let sent = |target: &str, tables: &str| {
+        let config =
+            format!("{BUS}routes: [{{tables: '{tables}', target: '{target}', ddl: zero}}]");
+        let sql = "ALTER TABLE a EXCHANGE PARTITION p WITH TABLE b";
+        let halves = rowyard_schema::classify(sql, "shop").into_iter();
+        let copies = halves.flat_map(|half| copies(routed(&config, half)));
+        Vec::from_iter(copies.map(|copy| copy.stream.target.to_string()))
+    };
+    assert_eq!(sent("t", "*.*"), ["t"]);
+    assert_eq!(sent("t", "*.b"), ["t"]);
+    assert_eq!(sent("{table}", "*.*"), ["a", "b"]);
+}
+
+#[test]
+fn statements_about_where_tidb_stores_a_table_are_not_sent() {
+    let config = format!("{BUS}default: {{target: t, ddl: zero}}");
+    assert!(places(&config, "ALTER TABLE t PLACEMENT POLICY = p").is_empty());
+    assert!(places(&config, "ALTER TABLE t SET TIFLASH REPLICA 1").is_empty());
 }

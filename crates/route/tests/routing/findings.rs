@@ -49,6 +49,7 @@ fn faults_in_the_rules_alone() {
         ("{partition: {columns: [a]}, split: unique-keys}", "key-order"),
         ("{partition: {columns: [a]}}", ""),
         ("{as: {flink: a.b}, keys: unique}", "key-collision"),
+        ("{headers: {a: b}}", ""),
         ("{steps: [mask: {columns: [a], secret: '${ROWYARD_UNSET}'}]}", "missing-secret"),
     ] {
         assert_eq!(codes(BUS, routes, ""), expected, "{routes}");
@@ -68,6 +69,7 @@ fn faults_that_tables_show() {
         (BUS, "{target: '{name}'}", "x.y_z x_y.z", "target-collision"),
         (BUS, "{target: '{table}'}", "a.t b.t", ""),
         (BUS, "{target: t}", "s1.t s2.t", "key-collision"),
+        (DW, "{partition: {columns: [region]}}", "a.t", "no-effect"),
         (BUS, "{target: t, as: s.t}", "s1.t s2.t", ""),
         (BUS, "{partition: {columns: [zone]}}", "s1.t s2.t", "unroutable-table"),
         (BUS, "{steps: [mask: [emial]]}", "a.t", "unknown-column"),

@@ -3,7 +3,7 @@ use rowyard_event::{Json, TableName};
 use rowyard_route::internal::{NameTemplate, Pattern, PatternText, SqlPattern};
 use rowyard_route::{Matching, Router, Rule, flink_table_list_to_regex};
 
-use crate::support::name;
+use crate::support::{BUS, name, rules};
 
 /// Each case is a pattern, a name that it matches and one that it does not.
 fn assert_cases(text: fn(&str) -> PatternText, cases: &[(&str, &str, &str)]) {
@@ -211,4 +211,13 @@ proptest! {
         let groups = Router::new(rules, Matching::All).unwrap().group(&tables);
         prop_assert_eq!(Vec::from_iter(groups.iter().map(|group| !group.is_empty())), expected);
     }
+}
+
+#[test]
+fn wildcards_fold_case_and_literals_only_lower_it() {
+    let takes = |pattern: &str| {
+        let rules = rules(&format!("{BUS}routes: [{{tables: '{pattern}'}}]"));
+        !rules.arms(0, &name("a.ς")).unwrap().is_empty()
+    };
+    assert_eq!((takes("a.Σ*"), takes("a.Σ")), (true, false));
 }

@@ -121,3 +121,12 @@ default: {target: '{table}'}";
     );
     assert!(router(&format!("{BUS}default: {{target: 'a b'}}")).streams(&table("a.t")).is_err());
 }
+
+#[test]
+fn under_the_dts_hash_a_number_meets_the_same_value_as_text() {
+    let by = |column| {
+        let route = format!("hash: dts, partition: {{columns: [{column}]}}");
+        placed(&route, &table("shop.t"), "+7,7,a", 9973)[0].1
+    };
+    assert_eq!(by("id"), by("region"));
+}

@@ -102,3 +102,32 @@ fn descriptions_change_with_rows_or_keys_but_not_with_lines() {
         assert_ne!(describe(rest).1, plain.1, "{rest}");
     }
 }
+
+#[test]
+fn a_mask_is_not_escaped_by_an_earlier_step() {
+    let renamed = "[{rename: {email: e}}, {mask: [email]}]";
+    assert_rejected(&stepped(renamed, &["+1,a,x"]), "renames to `e`");
+    assert_eq!(stepped("[{rename: {email: e}}, {mask: [email, e]}]", &["+1,a,x"]), ["t +1,a,N"]);
+    let moved = format!(
+        "{BUS}steps: [set: {{field: '.Metadata[\"opencdc.collection\"]', value: u}}]
+routes: [{{tables: '*.u', steps: [mask: [email]]}}]"
+    );
+    assert!(rules(&moved).masks(0, &name("shop.t")));
+}
+
+#[test]
+fn a_tidb_filter_drops_only_for_a_result_of_one() {
+    let config =
+        format!("{BUS}ignore: [insert-where: {{sql: id, dialect: tidb}}]\ndefault: {{target: t}}");
+    assert_eq!(route(&config, &["+0,a,a", "+1,a,a", "+2,a,a"]), ["t +0,a,a", "t +2,a,a"]);
+}
+
+#[test]
+fn flink_routes_with_different_names_both_reach_one_topic() {
+    let lines = |second: &str| {
+        let rule =
+            |name| format!("{{tables: {{flink: shop.t}}, target: t, as: {name}, keys: unique}}");
+        route(&format!("{BUS}match: all\nroutes: [{}, {}]", rule("a.x"), rule(second)), &["+1,a,a"])
+    };
+    assert_eq!((lines("a.x").len(), lines("a.y").len()), (1, 2));
+}

@@ -215,3 +215,34 @@ fn pipelines_run_side_by_side_and_a_standby_takes_over() {
     second.wait_until(|| have(1));
     second.terminate().assert_success();
 }
+
+fn statement(sql: &str) -> String {
+    let message = json!({"database": "shop", "table": "t", "isDdl": true, "type": "ALTER", "es": 1, "sql": sql});
+    format!("{message}\n")
+}
+
+#[test]
+fn a_truncate_reaches_targets_that_rows_named_before_a_restart() {
+    let rowyard = pipeline("default: {target: 't{column:id}', ddl: zero}");
+    for text in [inserts("t", 0..2), statement("TRUNCATE t")] {
+        append(&rowyard, "in.jsonl", &text);
+        rowyard.run(&RUN_TO_END).assert_exit(0, &[]);
+    }
+    for file in ["out/t0.jsonl", "out/t1.jsonl"] {
+        let messages = rowyard.read_json_lines(file);
+        assert_eq!((messages.len(), &messages[1]["sql"]), (2, &json!("TRUNCATE t")));
+    }
+}
+
+#[test]
+fn renaming_a_masked_column_stops_the_run_even_with_dead_letters() {
+    let rowyard = pipeline("steps: [mask: [secret]]\ndead-letters: {target: dead}");
+    let renamed = inserts("t", 0..1).replace("secret", "word");
+    rowyard.write("in.jsonl", statement("ALTER TABLE t RENAME COLUMN secret TO word") + &renamed);
+    rowyard.run(&RUN_TO_END).assert_exit(1, &["add `word` to the mask"]);
+    let config = std::fs::read_to_string(rowyard.path("p.yaml")).unwrap();
+    rowyard.write("p.yaml", config.replace("[secret]", "[secret, word]"));
+    rowyard.run(&RUN_TO_END).assert_exit(0, &[]);
+    assert_eq!(delivered(&rowyard), [0]);
+    assert_eq!(rowyard.read_json_lines("out/shop.t.jsonl")[0]["data"][0]["word"], json!(null));
+}

@@ -16,6 +16,8 @@ const FINAL_CLAUSES: &[(&str, (DdlKind, bool))] = &[
     ("PARTITION BY", (DdlKind::AlterPartitioning, false)),
     ("REMOVE PARTITIONING", (DdlKind::RemovePartitioning, false)),
     ("REMOVE TTL", (DdlKind::RemoveTtl, false)),
+    ("PLACEMENT POLICY", (DdlKind::Other, false)),
+    ("SET TIFLASH", (DdlKind::Other, false)),
     ("DISCARD", (DdlKind::AlterTable, true)),
     ("IMPORT", (DdlKind::AlterTable, true)),
     ("ANALYZE", (DdlKind::AlterTable, false)),

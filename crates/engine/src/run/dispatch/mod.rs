@@ -1,6 +1,7 @@
 //! Turns one source's batches into a parcel for each sink: routes, judges rejected events, merges.
 
 mod changes;
+mod named;
 mod old_rules;
 mod subjects;
 
@@ -50,11 +51,13 @@ impl<'a> Dispatcher<'a> {
         order: Arc<dyn PositionOrder>,
     ) -> Result<Self, Fault> {
         let setup = &shared.setup;
+        let mut router = SourceRouter::new(setup.rules.clone(), source);
+        named::recall(&mut router, lock(&shared.store).as_mut(), name)?;
         Ok(Self {
             shared,
             source,
             name: name.into(),
-            router: SourceRouter::new(setup.rules.clone(), source),
+            router,
             old_router: OldRouter::new(shared, name),
             switched: shared.edit.is_none(),
             caught_up: false,
@@ -78,11 +81,13 @@ impl<'a> Dispatcher<'a> {
             None => subjects.route(&mut self.router, &held),
         };
         for rejection in &routed.rejections {
-            judge.reject(
-                rejection.index,
-                None,
-                route_fault(&rejection.error).table(&rejection.table),
-            )?;
+            let fault = route_fault(&rejection.error).table(&rejection.table);
+            if let Subjects::Change(change) = subjects
+                && rejection.error.must_stop()
+            {
+                return Err(fault.at(change.place.borrowed()));
+            }
+            judge.reject(rejection.index, None, fault)?;
         }
         let mut due = std::mem::take(&mut routed.contents);
         due.resize_with(shared.setup.sinks.len(), Vec::new);
@@ -148,6 +153,10 @@ impl<'a> Dispatcher<'a> {
             );
         }
         changes.extend(self.tables.drain_changes());
+        let old_router = self.old_router.as_mut().map(|old| &mut old.router);
+        for router in old_router.into_iter().chain([&mut self.router]) {
+            changes.extend(named::drain(router, &self.name));
+        }
         let switches = !self.switched && (self.replay.is_over() || self.caught_up);
         if switches {
             (self.switched, self.old_router) = (true, None);

@@ -6,7 +6,7 @@ use super::subjects::Subjects;
 use crate::run::shared::Shared;
 
 pub struct OldRouter {
-    router: SourceRouter,
+    pub router: SourceRouter,
     /// For each sink of the old rules, its index now.
     sinks: Vec<Option<usize>>,
 }
