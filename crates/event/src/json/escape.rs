@@ -1,3 +1,5 @@
+use super::plain::plain_prefix;
+
 /// Appends UTF-8 text as a JSON string, quotes included, escaping only what JSON requires.
 #[inline]
 pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
@@ -53,25 +55,6 @@ pub fn write_jackson_string(text: &[u8], out: &mut Vec<u8>) {
             out.last_mut().into_iter().for_each(u8::make_ascii_uppercase);
         }
     });
-}
-
-/// The number of bytes before the first quote, backslash or control character.
-#[inline]
-pub(super) fn plain_prefix(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let (words, tail) = text.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-        let hits =
-            (below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1))
-                & (ONES << 7);
-        if hits != 0 {
-            return index * 8 + hits.trailing_zeros() as usize / 8;
-        }
-    }
-    let special = tail.iter().position(|byte| matches!(byte, 0..0x20 | b'"' | b'\\'));
-    words.len() * 8 + special.unwrap_or(tail.len())
 }
 
 fn write_escape(byte: u8, out: &mut Vec<u8>) {

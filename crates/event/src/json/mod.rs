@@ -1,6 +1,7 @@
 //! JSON with exact numbers: a scanner that borrows, a tree, and string escaping.
 
 mod escape;
+mod plain;
 mod scan;
 mod slice;
 mod tree;

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
-use super::escape::{number_prefix, plain_prefix};
+use super::escape::number_prefix;
+use super::plain::plain_prefix;
 use super::{Kind, Slice};
 
 /// The deepest nesting of arrays and objects that is read.
