@@ -1,6 +1,7 @@
 //! The contract between a sink and the engine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rowyard_event::{Content, Delivered, Placed, Progress, RecordDelivery, SchemaChange};
 
@@ -47,6 +48,11 @@ pub trait Sink: Send {
     /// Returns once everything written is durable. Called when the queue runs dry, about once a
     /// second under load, and before the end.
     fn flush(&mut self) -> Result<(), Fault>;
+
+    /// How long a live stream's changes wait for others to share their flush.
+    fn linger(&self) -> Duration {
+        Duration::from_millis(50)
+    }
 }
 
 /// The event that a sink cannot write.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use rowyard_event::Content;
+use rowyard_event::{BATCH_BYTES, Content};
 
 use super::ledger::{Job, Next};
 use super::pace::Pace;
@@ -12,8 +12,9 @@ use super::shared::Shared;
 use crate::clock::now_millis;
 use crate::{Fault, Parcel, Sink};
 
-/// How long work may stay unflushed when no more is coming, and when more keeps coming.
-const FLUSH_WHEN_IDLE: Duration = Duration::from_millis(50);
+/// A full batch means that its source has more, which is awaited this long.
+const NEXT_OF_BACKLOG: Duration = Duration::from_millis(50);
+/// How long work may stay unflushed when more keeps coming.
 const FLUSH_UNDER_LOAD: Duration = Duration::from_secs(1);
 
 pub struct SinkWorker<'a> {
@@ -28,6 +29,7 @@ pub struct SinkWorker<'a> {
 /// What was written since the last flush.
 struct Unflushed {
     since: Instant,
+    ends_with_full_batch: bool,
     bytes: u64,
     targets: HashMap<Arc<str>, u64>,
 }
@@ -41,7 +43,8 @@ impl<'a> SinkWorker<'a> {
     pub fn run(&mut self) -> Result<(), Fault> {
         while !self.shared.ending.is_abandoned() {
             let patience = match &self.unflushed {
-                Some(unflushed) => FLUSH_WHEN_IDLE.saturating_sub(unflushed.since.elapsed()),
+                Some(unflushed) if unflushed.ends_with_full_batch => NEXT_OF_BACKLOG,
+                Some(unflushed) => self.sink.linger().saturating_sub(unflushed.since.elapsed()),
                 None => FLUSH_UNDER_LOAD,
             };
             match self.shared.ledger.next(self.index, self.written, patience) {
@@ -76,7 +79,8 @@ impl<'a> SinkWorker<'a> {
     fn write(&mut self, parcel: Parcel, batch: u64, bytes: usize) -> Result<(), Fault> {
         let unflushed = self.unflushed.get_or_insert_with(|| {
             self.shared.monitor.sink(self.index, |sink| sink.waiting_since_ms = Some(now_millis()));
-            Unflushed { since: Instant::now(), bytes: 0, targets: HashMap::default() }
+            let (since, targets) = (Instant::now(), HashMap::default());
+            Unflushed { since, ends_with_full_batch: false, bytes: 0, targets }
         });
         unflushed.count(&parcel, bytes);
         let since = unflushed.since;
@@ -142,6 +146,7 @@ impl Unflushed {
             }
             has_changes = true;
         }
+        self.ends_with_full_batch = bytes >= BATCH_BYTES;
         self.bytes += if has_changes { bytes as u64 } else { 0 };
     }
 }

@@ -9,6 +9,7 @@ mod topics;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rowyard_engine::{Fault, FaultKind, Lanes, Parcel, Sink, SinkHost};
 use rowyard_event::Progress;
@@ -158,5 +159,10 @@ impl Sink for KafkaSink {
 
     fn flush(&mut self) -> Result<(), Fault> {
         self.attempt(Self::commit)
+    }
+
+    /// A plain flush is one round trip; a transaction is several, and a marker in each partition.
+    fn linger(&self) -> Duration {
+        Duration::from_millis(if self.outlet.transactional_id.is_some() { 50 } else { 1 })
     }
 }
