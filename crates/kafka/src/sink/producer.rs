@@ -20,7 +20,7 @@ pub const LARGEST_MESSAGE: usize = 96 << 20;
 pub const FRAMING_BYTES: usize = 128;
 const BATCH_BYTES: usize = 512 << 10;
 /// Sending waits for acknowledgements once this much memory may be in use.
-const WINDOW_BYTES: usize = 12 << 20;
+const WINDOW_BYTES: usize = 8 << 20;
 /// librdkafka's own memory for each queued message.
 const BOOKKEEPING_BYTES: usize = 200;
 /// How long the brokers may be silent before the user hears of it.
