@@ -1,6 +1,6 @@
-//! Reading raw bytes as a binary log, with no server, for fuzzing.
+//! Reading raw bytes as a binary log, with no server, for fuzzing and benchmarks.
 
-use rowyard_event::{Rows, TableName};
+use rowyard_event::{BATCH_BYTES, Rows, TableName};
 use rowyard_schema::{Catalog, Lookup};
 
 use crate::binlog::{Event, Framing, Layout, Payload, RowPlan, RowsEvent, Scratch, TableMap};
@@ -28,6 +28,8 @@ pub fn decode_binlog(file: &[u8]) -> usize {
 struct Decoder {
     server: ServerInfo,
     table: Option<(Layout, RowPlan)>,
+    batch: Rows,
+    scratch: Scratch,
     count: usize,
 }
 
@@ -66,11 +68,13 @@ impl Decoder {
         let data = event.rows()?;
         let mut rows = Bytes(&data);
         while !rows.is_empty() {
-            let (mut row, out) = (rows, (&mut Rows::default(), 0));
-            self.count += usize::from(
-                plan.decode(layout, event, &mut row, out, &mut Scratch::default()).is_ok(),
-            );
+            let (mut row, out) = (rows, (&mut self.batch, 0));
+            let decoded = plan.decode(layout, event, &mut row, out, &mut self.scratch);
+            self.count += usize::from(decoded.is_ok());
             layout.skip(event, &mut rows)?;
+            if self.batch.bytes() >= BATCH_BYTES {
+                self.batch.take();
+            }
         }
         Ok(())
     }
