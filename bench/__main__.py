@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import report
+from . import chart, report
 from .changes import TRANSACTION, WRITERS
 from .lab import BenchError, Lab, say
 from .measure import Figures
@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--wrap", default="", metavar="COMMAND", help="drain under a profiler, such as 'perf record -g'")
     add("--keep", type=Path, metavar="DIR", help="keep servers, backlogs and each side's last run here, for reuse")
     add("--stop", type=Path, metavar="DIR", help="stop the servers that --keep left running, and exit")
+    add("--chart", type=argparse.FileType(), metavar="FILE", help="print an SVG chart of saved --json output, and exit")
     arguments = parser.parse_args()
     if arguments.runs < 1 or arguments.tables < WRITERS:
         parser.error(f"--runs must be at least 1, and --tables at least {WRITERS}")
@@ -74,6 +75,9 @@ def run_cases(lab: Lab, arguments: argparse.Namespace) -> bool:
 
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.chart:
+        print("\n".join(chart.as_svg(json.load(arguments.chart))))
+        return 0
     kept: Path | None = arguments.stop or arguments.keep
     folder = (kept or Path(tempfile.mkdtemp(prefix="rowyard-bench-", dir="/var/tmp"))).resolve()
     lab = Lab(folder, arguments.changes, arguments.tables, arguments.binary, shlex.split(arguments.wrap))

@@ -31,7 +31,7 @@ def rowyard(lab: Lab, run: Run, source: Settings, sink: Settings, routes: list[S
 
 
 def database_source(run: Run, backlog: Backlog) -> Settings:
-    source = {"url": backlog.db.url, "tables": [ALL_TABLES], "start": backlog.start}
+    source = {"url": backlog.db.url, "tables": [ALL_TABLES], "start": backlog.start, "tls": "disable"}
     return source | ({"slot": run.name, "publication": PUBLICATION} if backlog.db.kind == "postgres" else {})
 
 

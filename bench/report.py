@@ -15,7 +15,7 @@ COLUMNS = {"cpu_s": "CPU s", "cpu_s_per_million": "CPU s/million", "wall_s": "wa
 def median(runs: list[Figures]) -> Figures:
     runs = [run | {"cpu_s_per_million": run["cpu_s"] / run["changes"] * 1e6} for run in runs]
     shared = [name for name in runs[0] if all(name in run for run in runs)]
-    return {name: round(statistics.median(run[name] for run in runs), 3) for name in shared}
+    return {name: round(statistics.median(run[name] for run in runs), 3) for name in shared} | {"runs": len(runs)}
 
 
 def as_json(results: Results) -> dict[str, object]:
@@ -41,7 +41,7 @@ def as_table(results: Results) -> Iterator[str]:
         yield f"\n{case.name}: {case.about}"
         for side, figures in sides.items():
             cells = "".join(f"{figures[name]:15.2f}" for name in COLUMNS)
-            others = (f"  {name}={value:.2f}" for name, value in figures.items() if name not in [*COLUMNS, "changes"])
+            others = (f"  {name}={value:g}" for name, value in figures.items() if name not in [*COLUMNS, "changes"])
             yield f"  {side:8}{figures['changes']:12,.0f}{cells}{''.join(others)}"
         for target in case.targets:
             if {"rowyard", target.of or "rowyard"} <= sides.keys():
