@@ -2,11 +2,11 @@
 
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::Command;
 
 use rowyard_testkit::{Kafka, Kind, PrivateServer, repository};
 
 use crate::kafka_support::*;
+use crate::tls::{certificates, shell};
 
 #[test]
 fn a_broker_that_freezes_or_is_killed_loses_and_reorders_nothing() {
@@ -77,26 +77,6 @@ fn relay_through_a_kill(server: &PrivateServer, kafka: &Kafka) {
 
 const PASSWORD: &str = "tr0ub4dor-horse";
 
-fn shell(dir: &Path, script: &str, args: &[&str]) {
-    let output = Command::new("bash")
-        .args(["-ec", script, "bash"])
-        .args(args)
-        .current_dir(dir)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
-
-/// An authority, a stranger to it, and certificates for a client and for 127.0.0.1.
-const CERTIFICATES: &str = r#"
-    new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-        -subj "/CN=$1" -keyout "$1.key" -out "$1.pem" "${@:2}"; }
-    new ca; new stranger
-    for name in broker client; do
-        new $name -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
-    done
-    cat broker.key broker.pem >keystore.pem"#;
-
 const SCRAM_USER: &str = r#"
     for mechanism in 256 512; do
         java -XX:TieredStopAtLevel=1 -cp "$("$1" "$2")/*" kafka.admin.ConfigCommand --bootstrap-server "$3" --alter \
@@ -147,8 +127,7 @@ fn guarded_broker(
 
 #[test]
 fn tls_and_sasl_admit_the_right_clients_and_tell_the_others_why_not() {
-    let keys = tempfile::tempdir().unwrap();
-    shell(keys.path(), CERTIFICATES, &[]);
+    let keys = certificates();
     let ports @ [plain, _, tls, mutual, sasl] = free_ports();
     let Some(_server) = guarded_broker(keys.path(), ports) else { return };
     let kafka = Kafka::private_at(&format!("127.0.0.1:{plain}"));

@@ -42,3 +42,5 @@ mod sql_types;
 mod sql_verify;
 mod recopy;
 mod upgrades;
+mod secrets;
+mod tls;
