@@ -84,11 +84,11 @@ def store_early(pipeline: Pipeline, _: random.Random) -> None:
     lines, checksum = read.count(b"\n"), zlib.crc32(read[:4096] + read[-4096:])
     token = f"line {lines} byte {len(read)} file {pipeline.source.path.stat().st_ino}:{checksum}:{lines}"
     with closing(sqlite3.connect(pipeline.state_file)) as state, state:
-        state.execute("UPDATE entries SET value = ? WHERE key LIKE 'progress/%'", [json.dumps({"token": token})])
+        state.execute("REPLACE INTO entries VALUES ('progress/in/lines', ?)", [json.dumps({"token": token})])
 
 
 Fault = Callable[[Pipeline, random.Random], None]
-MIX: list[Fault] = [kill] * 7 + [cut] * 7 + [freeze] * 4 + [terminate, fill_disk]
+MIX: list[Fault] = [*[kill] * 7, *[cut] * 7, *[freeze] * 4, terminate, fill_disk]
 
 
 def recovers(pipeline: Pipeline) -> bool:

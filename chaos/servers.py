@@ -41,7 +41,7 @@ class Session:
             self.command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True
         )
         assert self.client.stdin and self.client.stdout
-        rows = []
+        rows: list[list[str]] = []
         with suppress(BrokenPipeError):
             self.client.stdin.write(f"{sql};\nSELECT '{END}';\n")
             self.client.stdin.flush()
