@@ -5,4 +5,6 @@ mod sink;
 mod source;
 
 pub use sink::{Postgres, driver};
+#[doc(hidden)]
+pub use source::decode_pgoutput;
 pub use source::{cleanup, database, source};

@@ -62,7 +62,7 @@ impl Types {
     }
 }
 
-fn builtin(name: &str, modifier: i32, declared: &str) -> DataType {
+pub fn builtin(name: &str, modifier: i32, declared: &str) -> DataType {
     let int = |bytes, unsigned| DataType::Int { bytes, unsigned };
     let digits = u8::try_from(modifier).unwrap_or(6).min(6);
     let limit = u32::try_from(modifier.saturating_sub(4)).ok();
