@@ -1,5 +1,6 @@
 # A made-up shop in three shards. Their order ids collide, shop_002 has a wider `total`, and
-# shop_003 gains a `coupon` column half-way. Results go to out/, beside this file.
+# shop_003 gains a `coupon` column half-way. Results go to out/, beside this file. To run it again
+# from the start, remove that folder and .rowyard/quickstart.
 version: 1
 name: quickstart
 sources:

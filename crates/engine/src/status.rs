@@ -147,6 +147,8 @@ pub struct SinkStatus {
     pub bytes: u64,
     /// Durable changes by target.
     pub targets: BTreeMap<Arc<str>, u64>,
+    /// Changes by target that it was given since its last flush and will never write.
+    pub(crate) refused: BTreeMap<Arc<str>, u64>,
     /// Since when it has had work that is not durable.
     pub waiting_since_ms: Option<u64>,
     /// Values or events replaced or left out because a setting says so, by reason.

@@ -44,11 +44,18 @@ impl SinkHost for Host {
     }
 
     fn reject(&self, parcel: &Parcel, event: Rejected<'_>, fault: Fault) -> Result<(), Fault> {
-        let (Some(shared), Some(_)) = (self.shared.upgrade(), self.index) else {
+        let (Some(shared), Some(index)) = (self.shared.upgrade(), self.index) else {
             return Err(fault);
         };
         let failed = Failed::in_sink(&shared.setup.rules, parcel, event, &self.name);
-        shared.rejects.handle(&shared, &failed, fault)
+        shared.rejects.handle(&shared, &failed, fault)?;
+        let target = match event {
+            Rejected::Row(row) => &row.stream.target,
+            Rejected::Record(record) => &record.target,
+            Rejected::SchemaChange(_) => return Ok(()),
+        };
+        shared.monitor.sink(index, |sink| *sink.refused.entry(target.clone()).or_default() += 1);
+        Ok(())
     }
 
     fn retry(&self, fault: Fault, attempt: u32) -> Result<(), Fault> {

@@ -97,7 +97,8 @@ impl<'a> SinkWorker<'a> {
         self.sink.flush()?;
         self.shared.monitor.sink(self.index, |sink| {
             sink.bytes += unflushed.bytes;
-            for (target, changes) in unflushed.targets {
+            for (target, given) in unflushed.targets {
+                let changes = given.saturating_sub(sink.refused.remove(&target).unwrap_or(0));
                 sink.changes += changes;
                 *sink.targets.entry(target).or_default() += changes;
             }

@@ -69,7 +69,7 @@ pub fn write(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     if status.sources.iter().all(|source| source.changes == 0 && !source.stored.is_empty()) {
         writeln!(
             out,
-            "Nothing is new since the checkpoint. A run with another --state starts from the beginning."
+            "Nothing is new since the checkpoint."
         )?;
     }
     Ok(())
