@@ -128,3 +128,8 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// `source db`; or just `source`, for the one of a file that gives it no name.
+pub(crate) fn label(role: &str, name: &str) -> String {
+    if name == role { name.to_owned() } else { format!("{role} {name}") }
+}

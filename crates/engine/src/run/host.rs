@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use super::letter::Failed;
 use super::shared::{Shared, lock, pause};
 use crate::clock::backoff;
+use crate::fault::label;
 use crate::state::{entry, keys};
 use crate::{Fault, Parcel, Rejected, SinkHost};
 
@@ -34,7 +35,7 @@ impl Host {
 
     /// Names this sink in a fault.
     pub fn blame(&self, fault: Fault) -> Fault {
-        fault.within(format_args!("sink {}", self.name))
+        fault.within(label("sink", &self.name))
     }
 }
 

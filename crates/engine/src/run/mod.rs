@@ -28,6 +28,7 @@ use self::host::Host;
 use self::shared::{Shared, TICK, lock, pause};
 use self::sink_worker::SinkWorker;
 use crate::clock::{backoff, now_millis};
+use crate::fault::label;
 use crate::state::{entry, keys};
 use crate::{
     Control, Fault, FaultKind, Monitor, Phase, Setup, SinkStatus, SourceStatus, StoppedAt,
@@ -116,7 +117,7 @@ impl Threads {
         for (index, setup) in shared.setup.sinks.iter().enumerate() {
             let host = Host::of_sink(shared, Some(index));
             let sink = (setup.open)(host.clone()).map_err(|fault| host.blame(fault))?;
-            self.sinks.push(spawn(format!("sink {}", setup.name), shared, move |shared| {
+            self.sinks.push(spawn(label("sink", &setup.name), shared, move |shared| {
                 // Closing a sink can take long, so its fault is reported first.
                 let mut worker = SinkWorker::new(shared, index, sink);
                 if let Err(fault) = worker.run() {
@@ -131,7 +132,7 @@ impl Threads {
                 .set_sink(Some((setup.open)(host.clone()).map_err(|fault| host.blame(fault))?));
         }
         for (index, setup) in shared.setup.sources.iter().enumerate() {
-            let label = format!("source {}", setup.name);
+            let label = label("source", &setup.name);
             self.sources.push(spawn(label.clone(), shared, move |shared| {
                 if let Some(Err(fault)) = shared
                     .setup

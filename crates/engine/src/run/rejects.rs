@@ -9,6 +9,7 @@ use rowyard_event::{Content, Placed, Placement, Record, RecordDelivery};
 
 use super::letter::Failed;
 use super::shared::{Shared, lock};
+use crate::fault::label;
 use crate::state::keys;
 use crate::{DeadLetterSetup, Fault, FaultKind, Parcel, Sink};
 
@@ -121,8 +122,12 @@ impl Rejects {
 
 fn located(fault: Fault, failed: &Failed<'_>) -> Fault {
     let fault = match failed.sink {
-        Some(sink) => fault.within(format_args!("source {}, sink {sink}", failed.source)),
-        None => fault.within(format_args!("source {}", failed.source)),
+        Some(sink) => fault.within(format_args!(
+            "{}, {}",
+            label("source", failed.source),
+            label("sink", sink)
+        )),
+        None => fault.within(label("source", failed.source)),
     };
     let table = failed.table.as_ref().map(ToString::to_string).filter(|name| !name.is_empty());
     table.into_iter().fold(fault.at(failed.place), Fault::table)

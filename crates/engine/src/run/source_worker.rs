@@ -11,6 +11,7 @@ use super::dispatch::Dispatcher;
 use super::ledger::Job;
 use super::shared::{Shared, TICK, lock, pause};
 use crate::clock::backoff;
+use crate::fault::label;
 use crate::state::stored_resume;
 use crate::{Fault, FaultKind, Feed, Lanes, Resume, SnapshotStatus, SourceReport, SourceSetup};
 
@@ -76,7 +77,7 @@ impl SourceFeed<'_> {
     }
 
     fn report_retry(&self, fault: &Fault, attempt: u32) {
-        let named = fault.clone().within(format_args!("source {}", self.name));
+        let named = fault.clone().within(label("source", self.name));
         if attempt.is_power_of_two() {
             tracing::warn!("retrying: {named}");
         }

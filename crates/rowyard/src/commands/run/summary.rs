@@ -67,10 +67,7 @@ pub fn write(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     }
     writeln!(out, "{}", headline(status))?;
     if status.sources.iter().all(|source| source.changes == 0 && !source.stored.is_empty()) {
-        writeln!(
-            out,
-            "Nothing is new since the checkpoint."
-        )?;
+        writeln!(out, "Nothing is new since the checkpoint.")?;
     }
     Ok(())
 }
