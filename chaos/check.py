@@ -22,6 +22,8 @@ Select = Callable[[str], list[list[str]]]
 class Verdict:
     checked: int = 0
     repeats: int = 0
+    # Keys of the copied table that an exactly-once topic heard of before their row.
+    early_keys: int = 0
     problems: list[str] = field(default_factory=list)
 
 
@@ -42,6 +44,20 @@ def order_problem(seen: list[int], length: int, may_replay: bool, is_copied: boo
     return None if previous == length - 1 else f"lost: it ends at change {previous}, not {length - 1}"
 
 
+def early_changes(seen: list[int], kinds: list[str]) -> int:
+    """How many of a key's messages came before its copy, which is the exception in docs/guarantees.md.
+
+    They must be in order, and only the copy's own row may repeat one of them.
+    """
+    breaks = [at for at in range(1, len(seen)) if seen[at] != seen[at - 1] + 1]
+    if not breaks:
+        return 0
+    start = breaks[-1]
+    is_ordered = seen[:start] == sorted(set(seen[:start])) and seen[start] >= seen[start - 1]
+    only_deletes = set(kinds[: start + 1]) == {"DELETE"} and seen[start] > seen[start - 1]
+    return start if is_ordered and (kinds[start] == "INSERT" or only_deletes) else 0
+
+
 def messages(pipeline: Pipeline, sink: str, servers: Servers) -> Iterator[tuple[str, str]]:
     """Each message and its partition."""
     if sink == "file":
@@ -54,8 +70,9 @@ def messages(pipeline: Pipeline, sink: str, servers: Servers) -> Iterator[tuple[
 
 
 def check_messages(pipeline: Pipeline, sink: str, servers: Servers) -> Verdict:
-    verdict, tables = Verdict(), pipeline.source.model.tables
+    verdict, tables, may_replay = Verdict(), pipeline.source.model.tables, sink != "exactly-once"
     seen: dict[tuple[str, str], list[int]] = defaultdict(list)
+    kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
     partitions: dict[tuple[str, str], str] = {}
     for partition, text in messages(pipeline, sink, servers):
         message = json.loads(text)
@@ -67,6 +84,7 @@ def check_messages(pipeline: Pipeline, sink: str, servers: Servers) -> Verdict:
             verdict.problems.append(f"{key} is in two partitions")
         if event in history:
             seen[key].append(history.index(event))
+            kinds[key].append(message["type"])
         else:
             verdict.problems.append(f"{key} never had {event}")
     verdict.repeats = sum(len(places) - len(set(places)) for places in seen.values())
@@ -76,7 +94,9 @@ def check_messages(pipeline: Pipeline, sink: str, servers: Servers) -> Verdict:
             places = seen[table.name, key_text]
             if is_copied and not places and history[-1].deleted:
                 continue
-            if problem := order_problem(places, len(history), sink != "exactly-once", is_copied):
+            early = early_changes(places, kinds[table.name, key_text]) if is_copied and not may_replay else 0
+            verdict.early_keys += early > 0
+            if problem := order_problem(places[early:], len(history), may_replay, is_copied):
                 verdict.problems.append(f"{table.name} key {key_text} {problem}; saw {places}")
     return verdict
 

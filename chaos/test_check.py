@@ -2,7 +2,7 @@
 
 import unittest
 
-from .check import order_problem
+from .check import early_changes, order_problem
 
 
 class Order(unittest.TestCase):
@@ -24,3 +24,11 @@ class Order(unittest.TestCase):
         self.assertFalse(self.passes([1, 3], may_replay=False, is_copied=True))
         self.assertTrue(self.passes([1, 3], may_replay=True, is_copied=True))
         self.assertFalse(self.passes([3, 2], may_replay=True, is_copied=True))
+
+    def test_only_a_copied_row_excuses_a_break(self) -> None:
+        self.assertEqual(early_changes([1, 2, 2, 3], ["DELETE", "INSERT", "INSERT", "UPDATE"]), 2)
+        self.assertEqual(early_changes([1, 4], ["DELETE", "INSERT"]), 1)
+        self.assertEqual(early_changes([1, 2, 2], ["INSERT", "UPDATE", "UPDATE"]), 0)
+        self.assertEqual(early_changes([1, 3], ["INSERT", "UPDATE"]), 0)
+        self.assertEqual(early_changes([2, 1], ["UPDATE", "INSERT"]), 0)
+        self.assertEqual(early_changes([1, 1, 1], ["UPDATE", "INSERT", "INSERT"]), 0)
