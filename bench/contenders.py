@@ -37,7 +37,8 @@ def database_source(run: Run, backlog: Backlog) -> Settings:
 
 def kafka_sink(broker: Broker, message_format: str = "debezium-json") -> Settings:
     shared = {"partitions": PARTITIONS, "compression": COMPRESSION, "acks": ACKS}
-    return {"url": broker.url, "format": message_format, **shared}
+    as_the_peer = {"tombstones": False} if message_format == "debezium-json" else {}
+    return {"url": broker.url, "format": message_format, **shared, **as_the_peer}
 
 
 def table_routes(run: Run, rules: int = 1) -> list[Settings]:
