@@ -110,9 +110,10 @@ find_mysqld() {
 
 NO_MYSQL="MySQL is missing: put micromamba, or the mysqld of MySQL 8, on the PATH"
 
-# The options that MySQL and MariaDB share, one to a line.
+# The options that MySQL and MariaDB share, one to a line. Each server needs its own folder for temporary
+# files: one that starts removes those it finds there, which crashes the server that was using them.
 innodb_options() {
-    printf '%s\n' --no-defaults "--datadir=$1/data" "--user=$(id -un)" \
+    printf '%s\n' --no-defaults "--datadir=$1/data" "--tmpdir=$1" "--user=$(id -un)" \
         --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=0 --innodb-use-native-aio=0
 }
 
