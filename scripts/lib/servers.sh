@@ -198,15 +198,18 @@ PROPERTIES
 }
 
 kafka_launch() {
-    local dir=$1 jars java
+    local dir=$1 jars java cluster
     jars=$(java_project "$ROOT/tests/kafka")
     # The quick compiler alone starts sooner and leaves the cores to the tests.
     read -ra java <<<"java ${ROWYARD_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
     java+=(-cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dorg.slf4j.simpleLogger.showDateTime=true
         -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
     kafka_properties "$@" >"$dir/server.properties"
+    # The option cluster.id lets several brokers form one cluster.
+    cluster=$(sed -n 's/^cluster\.id=//p' "$dir/server.properties")
+    : "${cluster:=r$(head -c 16 /dev/urandom | base64 | tr '+/' '_-' | cut -c 2-22)}"
     [[ -d $dir/data ]] || quietly "$dir" "${java[@]}" kafka.tools.StorageTool format \
-        --config "$dir/server.properties" --cluster-id "r$(head -c 16 /dev/urandom | base64 | tr '+/' '_-' | cut -c 2-22)"
+        --config "$dir/server.properties" --cluster-id "$cluster"
     detach "$dir" "${java[@]}" kafka.Kafka "$dir/server.properties"
 }
 kafka_ready() { grep -q 'Kafka Server started' "$1/log"; }

@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use rowyard_engine::Fault;
-use rowyard_settings::{Sasl, SaslMechanism, Secret, Tls, TlsMode, Url};
+use rowyard_settings::{Address, Sasl, SaslMechanism, Secret, Tls, TlsMode, Url};
 
 /// How long one request may take before it counts as a passing fault.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,7 +38,10 @@ const RESERVED: &[(&str, Option<&str>)] = &[
 /// A cluster's address and credentials, with secrets read.
 #[derive(Clone)]
 pub struct Cluster {
-    hosts: String,
+    pub address: Address,
+    /// Absent if it is disabled.
+    pub tls: Option<Tls>,
+    pub sasl: Option<Sasl>,
     connection: BTreeMap<&'static str, String>,
     properties: BTreeMap<String, String>,
     secrets: Arc<[String]>,
@@ -57,14 +60,15 @@ impl Cluster {
                 Fault::definite("the URL names no broker").remedy("write kafka://host:9092")
             );
         }
-        let from_url = address.user.map(|user| Sasl {
+        let from_url = address.user.as_ref().map(|user| Sasl {
             mechanism: None,
-            user: Secret::literal(&user),
-            password: address.password.unwrap_or_default(),
+            user: Secret::literal(user),
+            password: address.password.clone().unwrap_or_default(),
         });
-        let hosts = address.hosts.join(",");
-        let mut connection = security(tls, sasl.or(from_url.as_ref()))?;
-        connection.insert("bootstrap.servers", hosts.clone());
+        let sasl = sasl.cloned().or(from_url);
+        let tls = tls.filter(|tls| tls.mode != Some(TlsMode::Disable)).cloned();
+        let mut connection = security(tls.as_ref(), sasl.as_ref())?;
+        connection.insert("bootstrap.servers", address.hosts.join(","));
         let properties = revealed(properties)?;
         let all = connection.iter().map(|(name, value)| (*name, value));
         let secrets = all
@@ -72,12 +76,21 @@ impl Cluster {
             .filter(|(name, value)| is_secret(name) && !value.is_empty())
             .map(|(_, value)| value.clone())
             .collect();
-        Ok(Self { hosts, connection, properties, secrets })
+        Ok(Self { address, tls, sasl, connection, properties, secrets })
     }
 
     /// One of the user's client properties.
     pub fn property(&self, name: &str) -> Option<&str> {
         self.properties.get(name).map(String::as_str)
+    }
+
+    pub fn property_names(&self) -> impl Iterator<Item = &str> {
+        self.properties.keys().map(String::as_str)
+    }
+
+    /// The text without the cluster's secrets.
+    pub fn hide(&self, text: &str) -> String {
+        hide(&self.secrets, text)
     }
 
     /// Makes a client. The user's properties override `defaults`, and `fixed` overrides those.
@@ -139,7 +152,7 @@ impl Cluster {
 
     /// The fault of a cluster that does not answer, given what the client last complained of.
     pub fn unreachable(&self, trouble: Option<&(Code, String)>) -> Fault {
-        let hosts = &self.hosts;
+        let hosts = self.address.hosts.join(",");
         match trouble {
             Some((Code::Authentication, reason)) => {
                 Fault::definite(format!("Kafka at {hosts} refused the login: {reason}"))
@@ -215,7 +228,6 @@ fn security(
 ) -> Result<BTreeMap<&'static str, String>, Fault> {
     let reveal = |secret: &Secret| secret.reveal().map_err(Fault::definite);
     let mut config = BTreeMap::new();
-    let tls = tls.filter(|tls| tls.mode != Some(TlsMode::Disable));
     if let Some(tls) = tls {
         let (certificate, host) = match tls.mode {
             Some(TlsMode::Prefer) => {

@@ -187,16 +187,28 @@ impl fmt::Debug for Url {
 impl Address {
     /// The first host and its port. IPv6 brackets are removed.
     pub fn host_and_port(&self, default_port: u16) -> Result<(String, u16), SettingError> {
-        let host =
-            self.hosts.first().ok_or_else(|| SettingError("the URL names no host".into()))?;
-        let (name, port) = match host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
-            Some((name, port)) => (
-                name,
-                port.parse().map_err(|_| SettingError("the URL's port is not a number".into()))?,
-            ),
-            None => (host.as_str(), default_port),
-        };
-        Ok((name.trim_matches(['[', ']']).to_owned(), port))
+        self.hosts_and_ports(default_port)
+            .next()
+            .unwrap_or_else(|| Err(SettingError("the URL names no host".into())))
+    }
+
+    /// As [`Self::host_and_port`], for every host.
+    pub fn hosts_and_ports(
+        &self,
+        default_port: u16,
+    ) -> impl Iterator<Item = Result<(String, u16), SettingError>> {
+        self.hosts.iter().map(move |host| {
+            let (name, port) = match host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'))
+            {
+                Some((name, port)) => (
+                    name,
+                    port.parse()
+                        .map_err(|_| SettingError("the URL's port is not a number".into()))?,
+                ),
+                None => (host.as_str(), default_port),
+            };
+            Ok((name.trim_matches(['[', ']']).to_owned(), port))
+        })
     }
 }
 

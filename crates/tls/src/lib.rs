@@ -1,4 +1,4 @@
-//! The TLS settings of a database connection, applied to OpenSSL.
+//! The TLS settings of a connection, applied to OpenSSL.
 
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;

@@ -15,7 +15,8 @@ use rowyard_event::{Position, Progress};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::producer::{Outgoing, Producer, Recipe};
+use super::producer::Producer;
+use super::recipe::{Outgoing, Recipe};
 use super::topics::Topic;
 use crate::cluster::{TICK, failure, refusal};
 use crate::reader::{Partition, Polled, Reader, offset_list};
@@ -97,7 +98,7 @@ impl Journal {
         self.record_claim(producer)?;
         let everything = self.reader("read_uncommitted")?;
         for rival in self.rivals(&everything)? {
-            self.recipe.producer(Some(&rival))?;
+            Producer::new(&self.recipe, Some(&rival))?;
             self.put::<Claim>(producer, &Key::Owner(rival), None)?;
         }
         producer.commit()?;

@@ -1,10 +1,13 @@
 //! The sink: a topic for each target.
 
 mod check;
+mod direct;
 mod journal;
+mod library;
 mod native;
 mod outlet;
 mod producer;
+mod recipe;
 mod topics;
 mod writer;
 
@@ -20,7 +23,7 @@ pub use self::check::sink_findings;
 pub use self::journal::JOURNAL_PREFIX;
 use self::journal::{Journal, journal_name};
 use self::outlet::Outlet;
-use self::producer::Recipe;
+use self::recipe::Recipe;
 use self::topics::Topics;
 use self::writer::Writer;
 use crate::cluster::Cluster;
@@ -131,7 +134,7 @@ impl KafkaSink {
         if let Some(journal) = &mut self.journal {
             journal.note(parcel);
         }
-        Ok(())
+        self.outlet.producer.end_linger()
     }
 
     fn commit(&mut self) -> Result<(), Fault> {

@@ -4,7 +4,8 @@ use rowyard_engine::Fault;
 use rowyard_event::Placement;
 use rowyard_settings::Acks;
 
-use super::producer::{FRAMING_BYTES, LARGEST_MESSAGE, Outgoing, Producer, Recipe};
+use super::producer::Producer;
+use super::recipe::{FRAMING_BYTES, LARGEST_MESSAGE, Outgoing, Recipe};
 use super::topics::Topic;
 
 /// A message that was not sent.
@@ -40,7 +41,7 @@ impl Outlet {
         transactional_id: Option<String>,
         largest: Option<u32>,
     ) -> Result<Self, Fault> {
-        let producer = recipe.producer(transactional_id.as_deref())?;
+        let producer = Producer::new(&recipe, transactional_id.as_deref())?;
         let largest =
             largest.or_else(|| recipe.cluster.property("message.max.bytes")?.parse().ok());
         let largest = largest.map_or(LARGEST_MESSAGE, |bytes| LARGEST_MESSAGE.min(bytes as usize));
@@ -50,7 +51,7 @@ impl Outlet {
     /// Replaces the producer, which has nothing outstanding, by one that makes smaller batches.
     pub fn shrink_batches(&mut self, bytes: usize) -> Result<(), Fault> {
         self.recipe.batch_bytes = bytes.max(1);
-        self.producer = self.recipe.producer(self.transactional_id.as_deref())?;
+        self.producer = Producer::new(&self.recipe, self.transactional_id.as_deref())?;
         Ok(())
     }
 
@@ -104,7 +105,7 @@ impl Outlet {
         // A refusal would abort the transaction that holds the neighbours.
         let taster = match &mut self.taster {
             Some(taster) => taster,
-            none => none.insert(self.recipe.producer(Some(&format!("{id}.sizes")))?),
+            none => none.insert(Producer::new(&self.recipe, Some(&format!("{id}.sizes")))?),
         };
         let fits = taster.send_alone(topic, partition, message)?;
         taster.abort()?;

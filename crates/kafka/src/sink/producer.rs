@@ -1,138 +1,32 @@
 //! Sending messages in order, in bounded memory, and knowing when they are durable.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use rowyard_engine::Fault;
 
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header as KafkaHeader, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
-use rowyard_engine::{Fault, FaultKind, SinkHost};
-use rowyard_event::Header;
-use rowyard_settings::{Acks, Compression, SinkSettings};
-
-use super::native::NativeProducer;
+use super::direct::DirectProducer;
+use super::library::LibraryProducer;
+use super::recipe::{Outgoing, Recipe};
 use super::topics::Topic;
-use crate::cluster::{Cluster, REQUEST_TIMEOUT, TICK, Witness, failure, refusal};
 
-/// Larger requests make a broker with default settings hang up instead of answering.
-pub const LARGEST_MESSAGE: usize = 96 << 20;
-/// What a batch of one message needs besides its key, value and headers, rounded up.
-pub const FRAMING_BYTES: usize = 128;
-const BATCH_BYTES: usize = 512 << 10;
-/// Sending waits for acknowledgements once this much memory may be in use.
-const WINDOW_BYTES: usize = 8 << 20;
-/// librdkafka's own memory for each queued message.
-const BOOKKEEPING_BYTES: usize = 200;
-/// How long the brokers may be silent before the user hears of it.
-const QUIET_WAIT: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Default)]
-pub struct Outgoing<'a> {
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    /// Those that the event came with, and those that its rule adds.
-    pub headers: [&'a [Header]; 2],
-}
-
-impl Outgoing<'_> {
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        const LENGTHS: usize = 8;
-        let header = |h: &Header| h.name.len() + h.value.as_ref().map_or(0, Vec::len) + LENGTHS;
-        let headers: usize = self.headers.into_iter().flatten().map(header).sum();
-        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + headers
-    }
-}
-
-/// What every producer of one sink shares.
-#[derive(Clone)]
-pub struct Recipe {
-    pub cluster: Cluster,
-    pub host: Arc<dyn SinkHost>,
-    pub acks: Acks,
-    /// By librdkafka's name for it.
-    pub compression: String,
-    pub batch_bytes: usize,
-}
-
-impl Recipe {
-    pub fn new(cluster: Cluster, settings: &SinkSettings, host: Arc<dyn SinkHost>) -> Self {
-        let batch_bytes = cluster.property("batch.size").and_then(|size| size.parse().ok());
-        Self {
-            host,
-            acks: settings.acks.unwrap_or(Acks::All),
-            compression: cluster.property("compression.type").map_or_else(
-                || format!("{:?}", settings.compression.unwrap_or(Compression::Lz4)).to_lowercase(),
-                str::to_owned,
-            ),
-            batch_bytes: batch_bytes.unwrap_or(BATCH_BYTES),
-            cluster,
-        }
-    }
-
-    /// With a `transactional_id`, this fences off every earlier producer that has it.
-    pub fn producer(&self, transactional_id: Option<&str>) -> Result<Producer, Fault> {
-        let (largest, batch) = ((2 * LARGEST_MESSAGE).to_string(), self.batch_bytes.to_string());
-        let idempotent =
-            self.acks == Acks::All && self.cluster.property("enable.idempotence") != Some("false");
-        let mut defaults = vec![
-            ("compression.type", self.compression.as_str()),
-            // A flush ends the linger, so it costs no latency.
-            ("linger.ms", "200"),
-            ("batch.num.messages", "100000"),
-            ("queue.buffering.max.messages", "0"),
-        ];
-        let mut fixed = vec![
-            ("batch.size", batch.as_str()),
-            ("message.max.bytes", largest.as_str()),
-            ("delivery.report.only.error", "true"),
-            ("enable.idempotence", if idempotent { "true" } else { "false" }),
-            (
-                "acks",
-                match self.acks {
-                    Acks::All => "all",
-                    Acks::One => "1",
-                    Acks::None => "0",
-                },
-            ),
-        ];
-        if !idempotent {
-            // Nothing else keeps a retry from overtaking.
-            fixed.push(("max.in.flight", "1"));
-        }
-        match transactional_id {
-            Some(id) => fixed.push(("transactional.id", id)),
-            // Giving up on one message would leave a gap before those that follow it.
-            None => defaults.push(("message.timeout.ms", "0")),
-        }
-        let producer = Producer {
-            native: NativeProducer::new(self.cluster.client(&defaults, &fixed)?),
-            cluster: self.cluster.clone(),
-            host: Arc::clone(&self.host),
-            unconfirmed_bytes: 0,
-            transactional: transactional_id.is_some(),
-            in_transaction: false,
-        };
-        if producer.transactional {
-            producer.transact("start transactions", |client| {
-                client.init_transactions(REQUEST_TIMEOUT)
-            })?;
-        }
-        Ok(producer)
-    }
-}
-
-/// A transactional one begins a transaction with the first message after each commit.
-pub struct Producer {
-    native: NativeProducer,
-    cluster: Cluster,
-    host: Arc<dyn SinkHost>,
-    unconfirmed_bytes: usize,
-    transactional: bool,
-    in_transaction: bool,
+pub enum Producer {
+    Direct(Box<DirectProducer>),
+    Library(Box<LibraryProducer>),
 }
 
 impl Producer {
+    /// With a `transactional_id`, this fences off every earlier producer that has it.
+    pub fn new(recipe: &Recipe, transactional_id: Option<&str>) -> Result<Self, Fault> {
+        if transactional_id.is_none() {
+            match DirectProducer::new(recipe) {
+                Ok(direct) => return Ok(Self::Direct(Box::new(direct))),
+                Err(reason) => tracing::info!(
+                    "sink {} writes through librdkafka, which takes more CPU: {reason}",
+                    recipe.host.names().1
+                ),
+            }
+        }
+        Ok(Self::Library(Box::new(LibraryProducer::new(recipe, transactional_id)?)))
+    }
+
     #[inline]
     pub fn send(
         &mut self,
@@ -140,70 +34,10 @@ impl Producer {
         partition: u32,
         message: &Outgoing<'_>,
     ) -> Result<(), Fault> {
-        if self.unconfirmed_bytes >= WINDOW_BYTES {
-            self.drain()?;
+        match self {
+            Self::Direct(producer) => producer.send(topic, partition, message),
+            Self::Library(producer) => producer.send(topic, partition, message),
         }
-        if self.transactional && !self.in_transaction {
-            self.transact("begin a transaction", BaseProducer::begin_transaction)?;
-            self.in_transaction = true;
-        }
-        if let Err(code) = self.enqueue(topic, partition as i32, message) {
-            self.enqueue_again(code, topic, partition as i32, message)?;
-        }
-        self.unconfirmed_bytes += message.bytes() + BOOKKEEPING_BYTES;
-        Ok(())
-    }
-
-    #[inline]
-    fn enqueue(
-        &mut self,
-        topic: &Topic,
-        partition: i32,
-        message: &Outgoing<'_>,
-    ) -> Result<(), Code> {
-        if message.headers.iter().all(|headers| headers.is_empty()) {
-            return self.native.send(
-                (topic.number, &topic.name),
-                partition,
-                message.key,
-                message.value,
-            );
-        }
-        let headers =
-            message.headers.into_iter().flatten().fold(OwnedHeaders::new(), |all, one| {
-                all.insert(KafkaHeader { key: &one.name, value: one.value.as_ref() })
-            });
-        let mut record = BaseRecord::to(&topic.name).partition(partition).headers(headers);
-        (record.key, record.payload) = (message.key, message.value);
-        let sent = self.native.client().send(record);
-        sent.map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(Code::InvalidTopic))
-    }
-
-    /// Draining makes room in a full queue, or else finds what went wrong first.
-    #[cold]
-    fn enqueue_again(
-        &mut self,
-        code: Code,
-        topic: &Topic,
-        partition: i32,
-        message: &Outgoing<'_>,
-    ) -> Result<(), Fault> {
-        self.drain()?;
-        let again = if code == Code::QueueFull {
-            self.enqueue(topic, partition, message)
-        } else {
-            Err(code)
-        };
-        again.map_err(|code| match code {
-            Code::QueueFull => Fault::definite("a message is larger than the producer's queue")
-                .remedy("raise or remove the property queue.buffering.max.kbytes"),
-            code => self.undelivered(code, &topic.name),
-        })
-    }
-
-    /// Returns once the brokers have acknowledged every message.
-    pub fn drain(&mut self) -> Result<(), Fault> {
-        self.await_verdict()?.map_or(Ok(()), |(code, topic)| Err(self.undelivered(code, &topic)))
     }
 
     /// Sends a message on its own, and says whether the broker found it small enough.
@@ -213,107 +47,41 @@ impl Producer {
         partition: u32,
         message: &Outgoing<'_>,
     ) -> Result<bool, Fault> {
-        self.drain()?;
-        self.send(topic, partition, message)?;
-        match self.await_verdict()? {
-            None => Ok(true),
-            Some((Code::MessageSizeTooLarge | Code::MessageBatchTooLarge, _)) => {
-                self.witness().seen().undelivered = None;
-                Ok(false)
-            }
-            Some((code, topic)) => Err(self.undelivered(code, &topic)),
+        match self {
+            Self::Direct(producer) => producer.send_alone(topic, partition, message),
+            Self::Library(producer) => producer.send_alone(topic, partition, message),
         }
     }
 
-    /// Waits for every acknowledgement or the first failure.
-    fn await_verdict(&mut self) -> Result<Option<(Code, String)>, Fault> {
-        let (started, mut attempt) = (Instant::now(), 0);
-        loop {
-            let empty = self.unconfirmed_bytes == 0 || self.native.wait_until_empty(TICK);
-            self.native.client().poll(Duration::from_millis(if empty { 0 } else { 2 }));
-            if let Some(failed) = self.witness().seen().undelivered.clone() {
-                return Ok(Some(failed));
-            }
-            if empty {
-                self.unconfirmed_bytes = 0;
-                self.witness().seen().trouble = None;
-                return Ok(None);
-            }
-            if started.elapsed() > QUIET_WAIT || self.host.abandoned() {
-                self.host.retry(self.silence(), attempt)?;
-                attempt += 1;
-            }
+    /// To be called after a run of messages, so that a slow stream does not wait for a flush.
+    pub fn end_linger(&mut self) -> Result<(), Fault> {
+        match self {
+            Self::Direct(producer) => producer.end_linger(),
+            Self::Library(_) => Ok(()),
         }
     }
 
-    /// After a fatal error every message fails as purged, which would hide the cause.
-    fn undelivered(&self, code: Code, topic: &str) -> Fault {
-        let cause = self.native.client().client().fatal_error().map_or(code, |(code, _)| code);
-        refusal(&format!("write to topic {topic}"), cause)
-    }
-
-    fn silence(&self) -> Fault {
-        match &self.witness().seen().trouble {
-            None => Fault::transient("Kafka has not acknowledged the messages yet")
-                .remedy("check that the partitions have leaders and enough in-sync replicas"),
-            trouble => Fault::transient(self.cluster.unreachable(trouble.as_ref()).cause()),
+    /// Returns once the brokers have acknowledged every message.
+    pub fn drain(&mut self) -> Result<(), Fault> {
+        match self {
+            Self::Direct(producer) => producer.drain(),
+            Self::Library(producer) => producer.drain(),
         }
-    }
-
-    fn witness(&self) -> &Witness {
-        self.native.client().context()
     }
 
     /// Makes everything sent durable, and visible if it is in a transaction.
     pub fn commit(&mut self) -> Result<(), Fault> {
-        self.drain()?;
-        self.end_transaction("commit a transaction", BaseProducer::commit_transaction)
+        match self {
+            Self::Direct(producer) => producer.drain(),
+            Self::Library(producer) => producer.commit(),
+        }
     }
 
+    /// Ends any open transaction without making it visible.
     pub fn abort(&mut self) -> Result<(), Fault> {
-        self.end_transaction("abort a transaction", BaseProducer::abort_transaction)
-    }
-
-    fn end_transaction(
-        &mut self,
-        doing: &str,
-        end: fn(&BaseProducer<Witness>, Duration) -> KafkaResult<()>,
-    ) -> Result<(), Fault> {
-        match std::mem::take(&mut self.in_transaction) {
-            true => self.transact(doing, |client| end(client, QUIET_WAIT)),
-            false => Ok(()),
-        }
-    }
-
-    /// Repeats a transactional call for as long as the client says that it can be resumed.
-    fn transact(
-        &self,
-        doing: &str,
-        call: impl Fn(&BaseProducer<Witness>) -> KafkaResult<()>,
-    ) -> Result<(), Fault> {
-        let mut attempt = 0;
-        while let Err(error) = call(self.native.client()) {
-            let fault = failure(doing, &error);
-            let resumable =
-                matches!(&error, KafkaError::Transaction(error) if error.is_retriable());
-            if !resumable || fault.kind() == FaultKind::Definite {
-                return Err(fault);
-            }
-            self.host.retry(fault, attempt)?;
-            attempt += 1;
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Producer {
-    /// An open transaction would hold back the topics' readers until it timed out.
-    fn drop(&mut self) {
-        if self.in_transaction {
-            let client = self.native.client();
-            client.purge(PurgeConfig::default().queue().inflight());
-            client.poll(Duration::from_millis(10));
-            let _ = client.abort_transaction(Duration::from_secs(1));
+        match self {
+            Self::Direct(_) => Ok(()),
+            Self::Library(producer) => producer.abort(),
         }
     }
 }

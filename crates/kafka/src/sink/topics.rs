@@ -8,7 +8,7 @@ use rdkafka::admin::{NewTopic, TopicReplication};
 use rowyard_engine::{Fault, FaultKind, SinkHost};
 use rowyard_settings::SinkSettings;
 
-use super::producer::FRAMING_BYTES;
+use super::recipe::FRAMING_BYTES;
 use crate::admin::{Admin, Counts, missing};
 use crate::cluster::{Cluster, REQUEST_TIMEOUT};
 

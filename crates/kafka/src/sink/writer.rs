@@ -9,7 +9,7 @@ use rowyard_format::{Encoded, Encoder, FormatError};
 use rowyard_settings::Oversize;
 
 use super::outlet::{Outlet, TooLarge};
-use super::producer::Outgoing;
+use super::recipe::Outgoing;
 use super::topics::{Topic, Topics};
 
 const DROPPED: &str = "oversize-dropped";

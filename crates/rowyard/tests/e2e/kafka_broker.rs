@@ -1,4 +1,4 @@
-//! Brokers of the tests' own: one that is killed, and one that wants TLS and passwords.
+//! Brokers of the tests' own: one that is killed, two that fail over, and one that wants TLS and passwords.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -73,6 +73,54 @@ fn relay_through_a_kill(server: &PrivateServer, kafka: &Kafka) {
     for topic in ["staged", "relayed"] {
         assert_updates(&kafka.read(topic), 4000, 5, false);
     }
+}
+
+/// Two brokers, of which the first is also the controller.
+fn pair_of_brokers() -> Option<[PrivateServer; 2]> {
+    let [controller, clients, peers] = free_ports();
+    let listeners = format!("CLIENT://127.0.0.1:{clients},INTERNAL://127.0.0.1:{peers}");
+    let shared = [
+        "cluster.id=cm93eWFyZC10ZXN0LXBhaQ",
+        "broker.heartbeat.interval.ms=500",
+        "broker.session.timeout.ms=5000",
+        "leader.imbalance.check.interval.seconds=1",
+        &format!("controller.quorum.voters=1@127.0.0.1:{controller}"),
+    ];
+    let start = |own: &[&str]| PrivateServer::start(Kind::Kafka, &[&shared, own].concat());
+    let first = start(&[&format!("listeners={listeners},CONTROLLER://127.0.0.1:{controller}")])?;
+    let [clients, peers] = free_ports();
+    let listeners = format!("listeners=CLIENT://127.0.0.1:{clients},INTERNAL://127.0.0.1:{peers}");
+    Some([first, start(&[&listeners, "node.id=2", "process.roles=broker"])?])
+}
+
+#[test]
+fn leaders_that_move_repeat_and_reorder_nothing() {
+    const STEP: u64 = 3000;
+    let Some([first, second]) = pair_of_brokers() else { return };
+    let properties = std::fs::read_to_string(first.dir().join("server.properties")).unwrap();
+    let (_, listeners) = properties.rsplit_once("listeners=CLIENT://").unwrap();
+    let kafka = Kafka::private_at(listeners.split(',').next().unwrap());
+    let pipeline = Pipeline::new(&kafka);
+    pipeline.configure(FILE, &to(&kafka, "partitions: 4, replication-factor: 2"), &all_to("t"));
+    let mut running = pipeline.feed(updates(0..STEP, 20)).spawn();
+    running.wait_until(|| kafka.read("t").len() as u64 >= STEP);
+
+    // Frozen, the second broker leaves batches unanswered, and keeps the first's from completing.
+    second.freeze();
+    pipeline.feed(updates(STEP..2 * STEP, 20));
+    running.wait_for_log("has not acknowledged");
+    second.kill();
+    running.wait_for_log("is writing again");
+    second.restart();
+    pipeline.feed(updates(2 * STEP..3 * STEP, 20));
+    second.stop();
+    pipeline.feed(updates(3 * STEP..4 * STEP, 20));
+    running.wait_until(|| kafka.read("t").len() as u64 >= 4 * STEP);
+
+    let output = running.terminate();
+    output.assert_success();
+    assert!(!output.stderr.contains("librdkafka"), "{}", output.stderr);
+    assert_updates(&kafka.read("t"), 4 * STEP, 20, false);
 }
 
 const PASSWORD: &str = "tr0ub4dor-horse";
@@ -168,5 +216,6 @@ fn tls_and_sasl_admit_the_right_clients_and_tell_the_others_why_not() {
         output.assert_exit(i32::from(problem.is_some()), problem.as_slice());
         assert_eq!(kafka.read(&topic).len(), usize::from(problem.is_none()), "{security}");
         assert!(!output.stderr.contains(PASSWORD));
+        assert!(!output.stderr.contains("writes through librdkafka"), "{}", output.stderr);
     }
 }

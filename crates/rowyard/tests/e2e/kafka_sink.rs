@@ -69,15 +69,19 @@ fn hashes_by_the_real_count_and_refuses_a_grown_topic() {
 #[test]
 fn order_holds_through_a_tiny_queue_with_every_codec_and_acks() {
     let Some(kafka) = Kafka::shared() else { return };
-    for options in [
-        "properties: {queue.buffering.max.messages: '7'}",
-        "compression: gzip, acks: one",
-        "compression: snappy, acks: none",
-        "compression: zstd",
+    for (options, needs_librdkafka) in [
+        ("properties: {queue.buffering.max.messages: '7'}", true),
+        ("compression: gzip, acks: one", true),
+        ("compression: snappy, acks: none", true),
+        ("compression: zstd", false),
+        ("compression: none, properties: {client.id: mine}", false),
+        ("", false),
     ] {
         let (topic, pipeline) = (kafka.create_topic("ordered", 2), Pipeline::new(&kafka));
         pipeline.configure(FILE, &to(&kafka, options), &all_to(&topic));
-        pipeline.feed(updates(0..1000, 3)).run().assert_success();
+        let output = pipeline.feed(updates(0..1000, 3)).run();
+        output.assert_success();
+        assert_eq!(output.stderr.contains("through librdkafka"), needs_librdkafka, "{options}");
         assert_updates(&kafka.wait_for_messages(&topic, 1000), 1000, 3, false);
     }
 }
