@@ -1,9 +1,11 @@
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
 /// A table's name in one to three parts. An absent part is empty.
-#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
 pub struct TableName {
     /// The PostgreSQL database, when the source is told to include it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -34,6 +36,41 @@ impl TableName {
     /// Whether this names a schema rather than a table.
     pub fn is_schema(&self) -> bool {
         self.table.is_empty()
+    }
+}
+
+/// As derived, except that an empty part, which the catalog usually is, costs no call to `memcmp`.
+impl Ord for TableName {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let compare = |one: &str, other: &str| match one.is_empty() || other.is_empty() {
+            true => one.len().cmp(&other.len()),
+            false => one.cmp(other),
+        };
+        compare(&self.catalog, &other.catalog)
+            .then_with(|| compare(&self.schema, &other.schema))
+            .then_with(|| compare(&self.table, &other.table))
+    }
+}
+
+impl PartialOrd for TableName {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for TableName {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Hash for TableName {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.catalog, &self.schema, &self.table).hash(state);
     }
 }
 

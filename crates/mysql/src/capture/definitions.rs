@@ -192,16 +192,16 @@ impl Definitions {
         self.today.get(name).is_some_and(|today| today.last_change > *at)
     }
 
-    /// Applies a statement that ends at `at`, and returns what it did.
+    /// Applies a statement that ends at `at`, and returns what it did. `told` is its `classify`.
     pub fn apply(
         &mut self,
         sql: &str,
         session: &Session<'_>,
+        told: Vec<SchemaChange>,
         at: &FilePosition,
     ) -> Vec<SchemaChange> {
         self.generation += 1;
         let mut changes = self.catalog.apply(sql, session);
-        let told = classify(sql, session.schema);
         if changes.is_empty() {
             // Databases are seeded from today's server, so the catalog may have this one too early.
             changes

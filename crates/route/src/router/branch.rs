@@ -61,7 +61,7 @@ impl Arm {
             source: Arc::clone(&context.source_name),
             table: table.clone(),
             rule: Arc::clone(&context.rules.labels()[self.route]),
-            target: self.target.as_str().into(),
+            target: context.rules.registry.shared(&self.target),
             schema: Arc::new(TableSchema { name: self.name.clone(), ..schema }),
             merge: self.merge.clone(),
             headers: self.headers.clone(),

@@ -18,6 +18,7 @@ type Owner = (Arc<str>, TableName);
 
 #[derive(Default)]
 struct Seen {
+    targets: HashSet<Arc<str>>,
     named_by_data: HashSet<(usize, Arc<str>)>,
     /// The one table behind each sink, target and name that is not merged.
     owners: HashMap<(usize, Arc<str>, TableName), Owner>,
@@ -30,6 +31,14 @@ impl Registry {
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// One copy of each target's name, which then stays in the cache however many tables have it.
+    pub fn shared(&self, target: &str) -> Arc<str> {
+        let targets = &mut self.seen().targets;
+        let shared = targets.get(target).cloned().unwrap_or_else(|| target.into());
+        targets.insert(Arc::clone(&shared));
+        shared
     }
 
     /// Counts a target that data named against the cap.

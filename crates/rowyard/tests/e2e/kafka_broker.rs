@@ -83,6 +83,8 @@ fn pair_of_brokers() -> Option<[PrivateServer; 2]> {
         "cluster.id=cm93eWFyZC10ZXN0LXBhaQ",
         "broker.heartbeat.interval.ms=500",
         "broker.session.timeout.ms=5000",
+        // Batches are then small, and several are in flight.
+        "message.max.bytes=20000",
         "leader.imbalance.check.interval.seconds=1",
         &format!("controller.quorum.voters=1@127.0.0.1:{controller}"),
     ];

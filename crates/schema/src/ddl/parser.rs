@@ -62,10 +62,12 @@ impl<'a> Parser<'a> {
     }
 
     /// Whether these keywords or symbols, separated by spaces, come next.
+    #[inline]
     pub fn sees(&self, words: &str) -> bool {
-        // Most guesses fail at their first letter.
-        let initial = |text: &str| text.as_bytes().first().map(u8::to_ascii_uppercase);
-        initial(words) == initial(self.text(0))
+        // Most guesses fail at the length of their first word.
+        let next = self.text(0);
+        matches!(words.as_bytes().get(next.len()), None | Some(b' '))
+            && words.get(..next.len()).is_some_and(|first| first.eq_ignore_ascii_case(next))
             && words
                 .split(' ')
                 .enumerate()

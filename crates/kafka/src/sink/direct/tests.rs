@@ -22,7 +22,7 @@ struct Bench {
 }
 
 impl Bench {
-    /// Three brokers, and batches so small that each partition has several in flight.
+    /// The mock checks no sequence numbers, so a round must be one batch for each partition.
     fn new() -> Self {
         let cluster = MockCluster::new(3).unwrap();
         cluster.create_topic("t", PARTITIONS as i32, 3).unwrap();
@@ -30,7 +30,7 @@ impl Bench {
             Url::new(format!("kafka://{}", cluster.bootstrap_servers())).resolve().unwrap();
         let bootstrap = address.hosts_and_ports(0).map(Result::unwrap).collect();
         let access = Access { bootstrap, client_id: "test".into(), encryption: None, login: None };
-        Self { producer: Producer::connect(access, Codec::Lz4, 300).unwrap(), cluster, sent: 0 }
+        Self { producer: Producer::connect(access, Codec::Lz4, 1 << 20).unwrap(), cluster, sent: 0 }
     }
 
     fn send(&mut self, count: u32) {

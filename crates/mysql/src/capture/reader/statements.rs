@@ -157,16 +157,17 @@ impl Reader<'_> {
         end: &FilePosition,
     ) -> Result<bool, Fault> {
         let is_muted = self.transaction.handed_over == u64::MAX;
-        for change in classify(&statement.sql, statement.session.schema) {
+        let told = classify(&statement.sql, statement.session.schema);
+        for change in &told {
             let name = self.context.server.fold(change.old_name().clone());
-            if self.context.selects(&name) && alters_existing_table(&change) && !is_muted {
+            if self.context.selects(&name) && alters_existing_table(change) && !is_muted {
                 self.definitions.require(&name, (&self.cursor, end), self.feed)?;
             }
             if error_code != 0 && self.context.selects(&name) {
                 tracing::warn!("a statement about {name} was logged with the error {error_code}");
             }
         }
-        let changes = self.definitions.apply(&statement.sql, &statement.session, end);
+        let changes = self.definitions.apply(&statement.sql, &statement.session, told, end);
         let passes = self.context.settings.schema_changes.unwrap_or(true);
         for change in &changes {
             let is_wanted = (change.table.is_schema() && !is_system(&change.table))
