@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowyard_event::{Batch, Place, Position, Progress, TableName};
+use rowyard_event::{Batch, Place, Position, Progress, Recipient, TableName};
 
 use crate::{Fault, Lanes};
 
@@ -70,8 +70,9 @@ pub trait Feed {
     fn selector(&self) -> Arc<dyn Fn(&TableName) -> bool + Send + Sync>;
 
     /// Makes this process the only writer of these lanes, once connected and before pushing from
-    /// them. Returns the position of each sink that stores one; the engine spares each sink the
-    /// events that it holds, so the source need not look.
+    /// them. Returns the position of each sink that stores one, in the order that
+    /// [`Recipient::Storing`] counts. The engine spares each sink the events that it holds, so only
+    /// a source that fits copies into its log need look.
     fn claim(&mut self, lanes: Lanes) -> Result<Vec<Progress>, Fault>;
 
     /// Whether [`claim`](Self::claim) tells of every sink, so that none holds more than it says.
@@ -81,7 +82,13 @@ pub trait Feed {
     fn release(&mut self, lanes: &[String]) -> Result<(), Fault>;
 
     /// Routes a batch and queues it for the sinks, first waiting for room.
-    fn push(&mut self, batch: Batch) -> Result<(), Fault>;
+    fn push(&mut self, batch: Batch) -> Result<(), Fault> {
+        self.push_apart(batch, &[])
+    }
+
+    /// As [`push`](Self::push), but some sinks store a progress of their own in place of the
+    /// batch's. The checkpoint gets the batch's.
+    fn push_apart(&mut self, batch: Batch, apart: &[(Recipient, Progress)]) -> Result<(), Fault>;
 
     /// Waits up to `patience` until `push` would not wait, for a source that must keep talking to
     /// its server meanwhile.

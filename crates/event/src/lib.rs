@@ -28,7 +28,7 @@ pub use identity::ByIdentity;
 pub use json::{Json, JsonMap};
 pub use name::TableName;
 pub use place::{Format, Header, Message, Place};
-pub use progress::{Position, Progress};
+pub use progress::{Position, Progress, Recipient};
 pub use record::{COLLECTION, Data, HEADER_PREFIX, Record, SCHEMA_NAME};
 pub use rows::{Operation, Row, RowWriter, Rows, WidthError};
 pub use schema::{Column, Flavor, TableSchema, UniqueIndex};

@@ -31,3 +31,19 @@ impl fmt::Display for Position {
 
 /// A position for each lane of one source: a log, a Kafka partition, a part of a table's copy.
 pub type Progress = BTreeMap<String, Position>;
+
+/// Sinks as a source tells them apart. After a crash each may stand elsewhere in a table's copy.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Recipient {
+    /// A sink that stores its position, numbered among those that do.
+    Storing(usize),
+    /// Every sink that stores none, and so resumes at the checkpoint.
+    Others,
+}
+
+impl Recipient {
+    /// All of a pipeline in which `storing` sinks store their position.
+    pub fn all(storing: usize) -> impl Iterator<Item = Self> + Clone {
+        (0..storing).map(Self::Storing).chain([Self::Others])
+    }
+}

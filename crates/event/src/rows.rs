@@ -4,7 +4,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::cell::Span;
-use crate::{Cells, Format, Header, Image, Message, Place, TableSchema};
+use crate::{Cells, Format, Header, Image, Message, Place, Recipient, TableSchema};
 
 /// What happened to a row.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
@@ -71,6 +71,7 @@ pub struct Rows {
     heads: Vec<Head>,
     cells: Cells,
     text: String,
+    withheld: Vec<(Recipient, Range<usize>)>,
 }
 
 impl Rows {
@@ -161,6 +162,23 @@ impl Rows {
     /// Drops every row after the first `len`, as when a later row of their message is bad.
     pub fn truncate(&mut self, len: usize) {
         self.heads.truncate(len);
+        self.withheld.iter_mut().for_each(|(_, rows)| rows.end = rows.end.min(len));
+    }
+
+    /// Keeps the rows so far, from index `first` on, from a recipient.
+    pub fn withhold(&mut self, first: usize, from: Recipient) {
+        self.withheld.push((from, first..self.len()));
+    }
+
+    /// The indexes of the rows that a recipient is not to get.
+    pub fn withheld(&self, from: Recipient) -> impl Iterator<Item = usize> {
+        self.withheld.iter().filter(move |(own, _)| *own == from).flat_map(|(_, rows)| rows.clone())
+    }
+
+    /// Whether no row is kept from anyone.
+    #[inline]
+    pub fn is_for_all(&self) -> bool {
+        self.withheld.is_empty()
     }
 
     /// Says that the last two rows, a delete and an insert, were one update of a key.

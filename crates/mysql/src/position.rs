@@ -8,7 +8,7 @@ use rowyard_engine::PositionOrder;
 use rowyard_event::{Place, Position};
 
 use crate::binlog::{DumpFrom, GtidSet};
-use crate::copy::{Mark, REPAIR_LANE};
+use crate::copy::Mark;
 
 pub const LOG_LANE: &str = "log";
 
@@ -175,7 +175,6 @@ impl PositionOrder for Order {
                 }
                 last.1.as_ref().is_some_and(|held| held.covers(place))
             }
-            REPAIR_LANE => true,
             _ => Mark::step_of(held).is_some_and(|step| place.offset <= step),
         }
     }
@@ -186,7 +185,6 @@ impl PositionOrder for Order {
             LOG_LANE => Cursor::parse(position)
                 .zip(Cursor::parse(other))
                 .is_some_and(|(position, other)| position.includes(&other)),
-            REPAIR_LANE => false,
             _ => Mark::step_of(position).zip(Mark::step_of(other)).is_some_and(|(a, b)| a >= b),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rowyard_event::{Batch, Progress, TableName};
+use rowyard_event::{Batch, Progress, Recipient, TableName};
 
 use super::dispatch::Dispatcher;
 use super::ledger::Job;
@@ -165,10 +165,10 @@ impl Feed for SourceFeed<'_> {
         Ok(())
     }
 
-    fn push(&mut self, batch: Batch) -> Result<(), Fault> {
+    fn push_apart(&mut self, batch: Batch, apart: &[(Recipient, Progress)]) -> Result<(), Fault> {
         self.refusal.clone().map_or(Ok(()), Err)?;
         while !self.wait_for_room(TICK)? {}
-        match self.dispatcher.dispatch(batch) {
+        match self.dispatcher.dispatch(batch, apart) {
             Ok(true) => self.settle_fully(),
             Ok(false) => Ok(()),
             Err(fault) => Err(self.refusal.insert(fault).clone()),

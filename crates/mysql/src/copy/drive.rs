@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowyard_engine::{Fault, Feed, SourceReport};
-use rowyard_event::{Batch, Events, Place, Position, Progress, Rows, TableCopy, TableName};
+use rowyard_event::{Batch, Events, Place, Progress, Rows, TableCopy, TableName};
 use rowyard_schema::{Lookup, Table};
 
+use super::Copies;
 use super::key::KeyOrder;
 use super::keyed::KeyedCopy;
 use super::keyless::KeylessCopy;
 use super::part::{Flight, Mark, Part, Reach};
 use super::select::Select;
 use super::workers::Workers;
-use super::{Copies, REPAIR_LANE};
 use crate::capture::{Definitions, settle};
 use crate::connection::literal;
 use crate::position::{Cursor, FilePosition};
@@ -284,8 +284,6 @@ impl Copies {
         if progress.is_empty() {
             return Ok(());
         }
-        progress.insert(REPAIR_LANE.to_owned(), Position::at("not needed"));
-        self.spent.retain(|lane| lane != REPAIR_LANE);
         feed.push(Batch { progress, state: self.drain(), ..Batch::default() })?;
         settle(feed)
     }
@@ -381,8 +379,7 @@ impl Copies {
         }
         feed.push(Batch { state: self.drain(), ..Batch::default() })?;
         settle(feed)?;
-        let mut retired = std::mem::take(&mut self.spent);
-        retired.retain(|lane| lane != REPAIR_LANE || self.copies.is_empty());
+        let retired = std::mem::take(&mut self.spent);
         retired.iter().for_each(|lane| _ = self.progress.remove(lane));
         if self.copies.is_empty() {
             (self.workers, self.control.connection, self.jobs.1) = (None, None, 0);

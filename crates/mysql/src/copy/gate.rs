@@ -1,23 +1,30 @@
 //! Which of the log's rows go on while tables are being copied.
 //!
 //! A change to a row that is yet to be copied is held back, since its copy will include it.
+//! After a crash the sinks stand at different rows, so this is decided for each of them.
 
 use rowyard_engine::Fault;
-use rowyard_event::{Cell, Image, Operation, Place, Row, Rows};
+use rowyard_event::{Cell, Image, Operation, Place, Recipient, Row, Rows};
 
+use super::Copies;
 use super::key::Key;
 use super::keyed::{KeyedCopy, Standing};
-use super::{Copies, REPAIR_LANE};
 use crate::connection::Connection;
 
-/// What becomes of one row of the log.
+/// What becomes of one row of the log for one recipient.
 #[derive(Clone, Copy, PartialEq)]
 struct Fate {
-    /// Whether sinks have the row under its key before the change, and its key after.
+    /// Whether it has the row under its key before the change, and its key after.
     before: bool,
     after: bool,
-    /// Sinks that store no progress may have it all the same, from before a crash.
+    /// It stores no progress, and may have the row all the same from before a crash.
     in_doubt: bool,
+}
+
+impl Fate {
+    fn needs_repair(self) -> bool {
+        self.in_doubt && !self.before
+    }
 }
 
 const PASS: Fate = Fate { before: true, after: true, in_doubt: false };
@@ -29,41 +36,59 @@ impl Copies {
         if !rows.schemas().iter().any(|schema| self.copies.contains_key(&schema.name)) {
             return Ok(rows);
         }
-        let mut fates = vec![PASS; rows.len()];
+        let mut fates: Vec<_> =
+            Recipient::all(self.held.len()).map(|to| (to, vec![PASS; rows.len()])).collect();
         for (slot, schema) in rows.schemas().iter().enumerate() {
             let name = &schema.name;
             let Some(copy) = self.copies.get(name) else { continue };
             let (again, in_doubt) = (copy.plan.again, copy.in_doubt);
             let own: Vec<_> =
                 rows.iter().zip(0..).filter(|(row, _)| row.schema_slot() == slot).collect();
+            let mut set_all = |fate: Fate| {
+                for (_, fates) in &mut fates {
+                    own.iter().for_each(|(_, index)| fates[*index] = fate);
+                }
+            };
             let Some(keyed) = self.running.get_mut(name) else {
                 self.keyless.iter_mut().for_each(|copy| copy.has_changes |= copy.table == *name);
-                own.iter().for_each(|(_, index)| fates[*index] = if again { PASS } else { HOLD });
+                set_all(if again { PASS } else { HOLD });
                 continue;
             };
-            let judged =
-                judge(keyed, &own, self.control.get()?).map_err(|fault| fault.table(name))?;
-            // A row that moves among the delivered ones must arrive whole.
-            let is_partial = |(fate, (row, _)): (&Fate, &(Row<'_>, usize))| {
-                !fate.before && fate.after && !row.after().is_some_and(is_whole)
+            let standings =
+                locate(keyed, &own, self.control.get()?).map_err(|fault| fault.table(name))?;
+            if again {
+                continue;
+            }
+            let fate = |[old, new]: [Standing; 2], to: Recipient| Fate {
+                before: keyed.is_delivered(old, to),
+                after: keyed.is_delivered(new, to),
+                in_doubt: in_doubt && to == Recipient::Others,
             };
-            if !again && judged.iter().zip(&own).any(is_partial) {
+            // A row that moves among the delivered ones must arrive whole.
+            let is_partial = |((row, _), standing): (&(Row<'_>, usize), &[Standing; 2])| {
+                let mut all = fates.iter().map(|(to, _)| fate(*standing, *to));
+                all.any(|fate| !fate.before && fate.after) && !row.after().is_some_and(is_whole)
+            };
+            if own.iter().zip(&standings).any(is_partial) {
                 self.restart(name);
-            } else if !again {
-                let judged = judged.into_iter().zip(&own);
-                judged.for_each(|(fate, (_, index))| fates[*index] = Fate { in_doubt, ..fate });
+                continue;
+            }
+            for (to, fates) in &mut fates {
+                for ((_, index), standing) in own.iter().zip(&standings) {
+                    fates[*index] = fate(*standing, *to);
+                }
             }
         }
         Ok(rewritten(&rows, &fates))
     }
 }
 
-/// Finds each row's standing, and notes its change in the window of its part.
-fn judge(
+/// Finds the standing of each row's old and new key, and notes its change in the window of its part.
+fn locate(
     copy: &mut KeyedCopy,
     rows: &[(Row<'_>, usize)],
     connection: &mut Connection,
-) -> Result<Vec<Fate>, Fault> {
+) -> Result<Vec<[Standing; 2]>, Fault> {
     let keys = |(row, _): &(Row<'_>, usize)| {
         let images = [row.before().or(row.after()), row.after().or(row.before())];
         let [old, new] = images.map(|image| copy.order.of(image?));
@@ -74,7 +99,6 @@ fn judge(
     })?;
     let standings = copy.locate(&keys.iter().flatten().collect::<Vec<_>>(), connection)?;
     let standings: &[[Standing; 2]] = standings.as_chunks().0;
-    let mut fates = Vec::with_capacity(rows.len());
     for (((row, _), [old_key, new_key]), [old, new]) in rows.iter().zip(&keys).zip(standings) {
         let stays = row.operation() == Operation::Update && old_key == new_key;
         if let Some(window) = copy.window(*old).filter(|_| row.operation().has_before() && !stays) {
@@ -83,47 +107,86 @@ fn judge(
         if let Some((window, after)) = copy.window(*new).zip(row.after()) {
             window.put(new_key, after, stays);
         }
-        fates.push(Fate { before: old.is_delivered, after: new.is_delivered, in_doubt: false });
     }
-    Ok(fates)
+    Ok(standings.to_vec())
 }
 
 fn is_whole(image: Image<'_>) -> bool {
     image.cells().all(|cell| cell != Cell::Unknown)
 }
 
-fn rewritten(rows: &Rows, fates: &[Fate]) -> Rows {
+/// Writes each change in every form that some recipient needs, and keeps it from the others.
+fn rewritten(rows: &Rows, fates: &[(Recipient, Vec<Fate>)]) -> Rows {
     let mut out = Rows::default();
     let mut current = None;
-    for (row, fate) in rows.iter().zip(fates) {
+    for (index, row) in rows.iter().enumerate() {
         let place = row.place();
-        let mut add = |lane, operation: Operation, images: [Option<Image<'_>>; 2]| {
-            let group = Place { lane, ordinal: 0, ..place };
+        let mut add = |operation, images: [Option<Image<'_>>; 2], is_due: fn(Fate) -> bool| {
+            if !fates.iter().any(|(_, fates)| is_due(fates[index])) {
+                return;
+            }
+            let group = Place { ordinal: 0, ..place };
             if current.replace(group) != Some(group) {
                 out.begin(group);
             }
+            let first = out.len();
             let mut copy = out.row(row.schema(), operation, place.ordinal);
             images.iter().flatten().flat_map(Image::cells).for_each(|cell| copy.push(cell));
             // The images are as wide as they were.
             let _ = copy.finish();
+            let spared = fates.iter().filter(|(_, fates)| !is_due(fates[index]));
+            spared.for_each(|(to, _)| out.withhold(first, *to));
         };
         let (before, after) = (row.before(), row.after());
         // Whoever may have the row needs the change, and whoever has not needs the row first.
-        if let Some(old) = before.filter(|_| fate.in_doubt && !fate.before) {
+        if let Some(old) = before {
             if is_whole(old) {
-                add(REPAIR_LANE, Operation::Snapshot, [before, None]);
+                add(Operation::Snapshot, [before, None], Fate::needs_repair);
             }
-            match after.filter(|_| !fate.after) {
-                Some(_) => add(REPAIR_LANE, Operation::Update, [before, after]),
-                None => add(REPAIR_LANE, Operation::Delete, [before, None]),
+            if after.is_some() {
+                add(Operation::Update, [before, after], |fate| fate.needs_repair() && !fate.after);
+                add(Operation::Delete, [before, None], |fate| fate.needs_repair() && fate.after);
+            } else {
+                add(Operation::Delete, [before, None], Fate::needs_repair);
             }
         }
-        match (fate.before, fate.after) {
-            (true, true) => add(place.lane, row.operation(), [before, after]),
-            (true, false) => add(place.lane, Operation::Delete, [before, None]),
-            (false, true) => add(place.lane, Operation::Insert, [None, after]),
-            (false, false) => {}
-        }
+        add(row.operation(), [before, after], |fate| fate.before && fate.after);
+        add(Operation::Delete, [before, None], |fate| fate.before && !fate.after);
+        add(Operation::Insert, [None, after], |fate| !fate.before && fate.after);
     }
     out
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use rowyard_event::{Column, DataType, TableName, TableSchema};
+
+    use super::*;
+
+    #[test]
+    fn a_row_that_moves_reaches_each_sink_in_the_form_that_fits_what_it_has() {
+        use Operation::{Delete, Insert, Snapshot, Update};
+        let columns = vec![Column::new("id", DataType::INT)];
+        let schema = Arc::new(TableSchema::new(TableName::new("s", "t"), columns, vec![0]));
+        let mut rows = Rows::default();
+        let mut row = rows.row(&schema, Update, 0);
+        [b"1", b"2"].into_iter().for_each(|id| row.push(Cell::Value(id)));
+        row.finish().unwrap();
+
+        let cases: [(Fate, &[Operation]); 5] = [
+            (PASS, &[Update]),
+            (HOLD, &[]),
+            (Fate { before: true, ..HOLD }, &[Delete]),
+            (Fate { after: true, ..HOLD }, &[Insert]),
+            (Fate { in_doubt: true, ..HOLD }, &[Snapshot, Update]),
+        ];
+        let fates: Vec<_> = Recipient::all(4).zip(cases.map(|(fate, _)| vec![fate])).collect();
+        let out = rewritten(&rows, &fates);
+        for (to, (_, expected)) in Recipient::all(4).zip(cases) {
+            let due = out.iter().zip(0..).filter(|(_, at)| !out.withheld(to).any(|own| own == *at));
+            assert_eq!(due.map(|(row, _)| row.operation()).collect::<Vec<_>>(), expected, "{to:?}");
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rowyard_engine::Fault;
-use rowyard_event::{Rows, TableSchema};
+use rowyard_event::{Recipient, Rows, TableSchema};
 use rowyard_schema::Table;
 
 use super::key::{Key, KeyOrder};
@@ -33,8 +33,8 @@ pub struct KeyedCopy {
 pub struct Standing {
     /// The part that has yet to copy it.
     pub part: Option<usize>,
-    /// Some sink has the row, or would if it existed.
-    pub is_delivered: bool,
+    /// The step of the nearest mark from before a crash that covers it.
+    held_from: Option<u64>,
 }
 
 impl KeyedCopy {
@@ -131,7 +131,7 @@ impl KeyedCopy {
         keys: &[&Key],
         connection: &mut Connection,
     ) -> Result<Vec<Standing>, Fault> {
-        let mut standings = vec![Standing { part: None, is_delivered: true }; keys.len()];
+        let mut standings = vec![Standing { part: None, held_from: None }; keys.len()];
         let mut up_to = |bound: Option<&Key>, unbounded: bool| match bound {
             Some(bound) => self.order.up_to(keys, bound, connection),
             None => Ok(vec![unbounded; keys.len()]),
@@ -139,15 +139,30 @@ impl KeyedCopy {
         for (index, part) in self.parts.iter().enumerate().filter(|(_, part)| !part.is_done()) {
             let copied = up_to(part.frontier(&part.mark), false)?;
             let inside = up_to(part.end.as_ref(), true)?;
-            let held = match part.held.first().map(|mark| &mark.reach) {
-                Some(Reach::UpTo(key)) => up_to(Some(key), false)?,
-                furthest => up_to(None, furthest == Some(&Reach::Everything))?,
-            };
+            let mut held_from = vec![None; keys.len()];
+            for mark in &part.held {
+                let covered = match &mark.reach {
+                    Reach::UpTo(key) => up_to(Some(key), false)?,
+                    reach => up_to(None, *reach == Reach::Everything)?,
+                };
+                let covered = held_from.iter_mut().zip(covered).filter(|(_, covered)| *covered);
+                covered.for_each(|(step, _)| *step = Some(mark.step));
+            }
             for key in (0..keys.len()).filter(|key| !copied[*key] && inside[*key]) {
-                standings[key] = Standing { part: Some(index), is_delivered: held[key] };
+                standings[key] = Standing { part: Some(index), held_from: held_from[key] };
             }
         }
         Ok(standings)
+    }
+
+    /// Whether a recipient has the row, or would if it existed.
+    pub fn is_delivered(&self, standing: Standing, to: Recipient) -> bool {
+        let Some(part) = standing.part.and_then(|part| self.parts.get(part)) else { return true };
+        standing.held_from.is_some_and(|step| match to {
+            Recipient::Storing(sink) => part.was_held(step, sink),
+            // They may be as far as any, and get the row again if they are not.
+            Recipient::Others => true,
+        })
     }
 
     pub fn window(&mut self, standing: Standing) -> Option<&mut Window> {

@@ -31,10 +31,6 @@ use crate::capture::{Context, only_if_missing};
 use crate::connection::Connection;
 use crate::position::LOG_LANE;
 
-/// Carries what only sinks without stored progress need after a crash. The others hold a position
-/// in this lane, which covers all of it.
-pub const REPAIR_LANE: &str = "repair";
-
 const TABLE_PREFIX: &str = "table/";
 const LAST_ID: &str = "last-copy";
 
@@ -120,11 +116,7 @@ impl Copies {
         let in_use: BTreeSet<String> = copies.values().flat_map(|copy| copy.plan.lanes()).collect();
         let lanes: BTreeSet<&String> =
             held.iter().chain([&resume.progress]).flat_map(Progress::keys).collect();
-        let is_spent = |lane: &&String| {
-            *lane != LOG_LANE
-                && !in_use.contains(*lane)
-                && (*lane != REPAIR_LANE || copies.is_empty())
-        };
+        let is_spent = |lane: &&String| *lane != LOG_LANE && !in_use.contains(*lane);
         // Sinks may hold the lanes of an earlier state, whose numbers must not come again.
         let last_id = resume.state.get(LAST_ID).map_or(Ok(now_millis() * 1000), |id| id.parse());
         Ok(Self {
@@ -203,7 +195,6 @@ impl Copies {
         self.keyless.take_if(|keyless| keyless.table == *name);
         if let Some(copy) = self.copies.remove(name) {
             self.spent.extend(copy.plan.lanes());
-            self.spent.extend(self.copies.is_empty().then(|| REPAIR_LANE.to_owned()));
         }
     }
 

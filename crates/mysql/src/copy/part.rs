@@ -65,6 +65,8 @@ pub struct Part {
     /// Where sinks that store progress got to before a crash, nearest last. Chunks end exactly
     /// there, so that each such sink gets a chunk either whole or not at all.
     pub held: Vec<Mark>,
+    /// The step that each of those sinks had stored, by its number.
+    steps: Vec<u64>,
     pub flight: Option<Flight>,
 }
 
@@ -80,17 +82,22 @@ impl Part {
             progress.get(&lane).map(|at| Mark::parse(at).ok_or_else(damaged)).transpose()
         };
         let mark = read(stored)?.unwrap_or_default();
-        let mut marks = Vec::new();
-        for progress in held {
-            marks.extend(read(progress)?.filter(|other| other.step > mark.step));
-        }
+        let own = held.iter().map(|progress| read(progress).map(Option::unwrap_or_default));
+        let mut marks = own.collect::<Result<Vec<_>, _>>()?;
+        let steps = marks.iter().map(|own| own.step).collect();
+        marks.retain(|own| own.step > mark.step);
         marks.sort_by_key(|mark| std::cmp::Reverse(mark.step));
         marks.dedup();
-        Ok(Self { lane, start, end, mark, held: marks, flight: None })
+        Ok(Self { lane, start, end, mark, held: marks, steps, flight: None })
     }
 
     pub fn is_done(&self) -> bool {
         self.mark.reach == Reach::Everything
+    }
+
+    /// Whether a sink that stores progress had got as far as `step` before this run.
+    pub fn was_held(&self, step: u64, sink: usize) -> bool {
+        self.steps.get(sink).is_some_and(|own| *own >= step)
     }
 
     /// The keys beyond this are still to be copied.

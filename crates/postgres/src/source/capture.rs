@@ -11,7 +11,7 @@ use rowyard_event::{
 };
 
 use super::catalog::Described;
-use super::copy::{CopyKind, KeyOrder, Snapshot, Verdict};
+use super::copy::{CopyKind, Logged, Snapshot};
 use super::images;
 use super::outlet::Outlet;
 use super::pgoutput::{Change, Relation};
@@ -123,70 +123,55 @@ impl<'a> Capture<'a> {
     pub fn change(&mut self, change: &Change<'_>) -> Result<(), Fault> {
         self.event(|capture, transaction| {
             let Some(schema) = capture.schema_of(change.oid)? else { return Ok(()) };
-            let Some(operation) = capture.admit(change, &schema, transaction)? else {
-                return Ok(());
-            };
-            if capture
-                .transaction
-                .as_mut()
-                .is_some_and(|open| !std::mem::replace(&mut open.placed, true))
-            {
-                let mut digits = itoa::Buffer::new();
-                capture.rows.begin(place(
-                    transaction,
-                    digits.format(transaction.xid),
-                    capture.commit_ts,
-                ));
+            match capture.tables.copies.contains_key(&change.oid) {
+                true => capture.write_during_copy(change, &schema, transaction),
+                false => capture.write(change, change.operation, &schema, transaction),
             }
-            let row = capture.rows.row(&schema, operation, transaction.events);
-            images::write(change, operation, &schema, row)
-                .map_err(|fault| fault.table(&schema.name))
         })?;
         if self.rows.bytes() >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// What is left of a change once the table's copy, if any, has had its say.
     #[inline]
-    fn admit(
+    fn write(
         &mut self,
         change: &Change<'_>,
-        schema: &TableSchema,
+        operation: Operation,
+        schema: &Arc<TableSchema>,
         transaction: Transaction,
-    ) -> Result<Option<Operation>, Fault> {
-        let Some(copy) = self.tables.copies.get(&change.oid) else {
-            return Ok(Some(change.operation));
-        };
-        if copy.lacks_order() {
-            let today =
-                self.tables.describe(&[change.oid])?.remove(&change.oid).unwrap_or_default();
-            self.tables
-                .copies
-                .entry(change.oid)
-                .and_modify(|copy| copy.set_order(KeyOrder::of(&today)));
+    ) -> Result<(), Fault> {
+        if self.transaction.as_mut().is_some_and(|open| !std::mem::replace(&mut open.placed, true))
+        {
+            let mut digits = itoa::Buffer::new();
+            self.rows.begin(place(transaction, digits.format(transaction.xid), self.commit_ts));
         }
-        let Tables { copies, catalog, .. } = &mut self.tables;
-        let Some(copy) = copies.get(&change.oid) else { return Ok(Some(change.operation)) };
+        let row = self.rows.row(schema, operation, transaction.events);
+        images::write(change, operation, schema, row).map_err(|fault| fault.table(&schema.name))
+    }
+
+    /// Writes a change in every form that some sink needs, and keeps each form from the others.
+    fn write_during_copy(
+        &mut self,
+        change: &Change<'_>,
+        schema: &Arc<TableSchema>,
+        transaction: Transaction,
+    ) -> Result<(), Fault> {
         let (old_key, new_key) = images::keys(change, schema);
-        let old = copy.judge(&old_key, transaction.xid, transaction.commit, catalog)?;
-        let moves = old_key != new_key;
-        let new = if moves {
-            copy.judge(&new_key, transaction.xid, transaction.commit, catalog)?
-        } else {
-            old
+        let logged = Logged {
+            operation: change.operation,
+            old_key,
+            new_key,
+            transaction: (transaction.xid, transaction.commit),
         };
-        let removes = old == Verdict::Deliver
-            || (old == Verdict::DeleteOnly && (moves || change.operation == Operation::Delete));
-        Ok(
-            match (
-                removes && change.operation.has_before(),
-                new == Verdict::Deliver && change.operation.has_after(),
-            ) {
-                (true, true) => Some(Operation::Update),
-                (true, false) => Some(Operation::Delete),
-                (false, true) => Some(Operation::Insert),
-                (false, false) => None,
-            },
-        )
+        let due = self.tables.judge(change.oid, &logged)?;
+        for form in [Operation::Delete, Operation::Update, Operation::Insert] {
+            if due.iter().any(|(_, own)| *own == Some(form)) {
+                let first = self.rows.len();
+                self.write(change, form, schema, transaction)?;
+                let spared = due.iter().filter(|(_, own)| *own != Some(form));
+                spared.for_each(|(to, _)| self.rows.withhold(first, *to));
+            }
+        }
+        Ok(())
     }
 
     pub fn truncate(&mut self, oid: u32) -> Result<(), Fault> {
@@ -209,7 +194,10 @@ impl<'a> Capture<'a> {
             truncated = Some(capture.placed(shape::truncation(&schema)));
             Ok(())
         })?;
-        truncated.map_or(Ok(()), |event| self.push(event))
+        let Some(event) = truncated else { return Ok(()) };
+        self.push(event)?;
+        // Read again after a crash, it would seem to come after rows that were copied since.
+        if self.tables.copies.contains_key(&oid) { self.outlet.settle() } else { Ok(()) }
     }
 
     /// The schema of the relation's next row, or `None` if that row is not to be delivered.

@@ -150,7 +150,7 @@ impl Database for Inspector {
             &mut self.wire,
             &statement,
             table,
-            (Place::default(), 1),
+            Place::default(),
             &mut |rows, _| each(rows),
             &mut || Ok(()),
         )?;

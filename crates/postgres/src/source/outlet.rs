@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rowyard_engine::{Fault, Feed};
-use rowyard_event::Batch;
+use rowyard_event::{Batch, Progress, Recipient};
 
 use super::pgoutput::status_update;
 use super::position::{Cursor, LOG_LANE, Lsn};
@@ -33,10 +33,18 @@ impl<'a> Outlet<'a> {
     }
 
     pub fn push(&mut self, batch: Batch) -> Result<(), Fault> {
+        self.push_apart(batch, &[])
+    }
+
+    pub fn push_apart(
+        &mut self,
+        batch: Batch,
+        apart: &[(Recipient, Progress)],
+    ) -> Result<(), Fault> {
         while !self.feed.wait_for_room(self.interval)? {
             self.confirm(false)?;
         }
-        self.feed.push(batch)
+        self.feed.push_apart(batch, apart)
     }
 
     /// Waits until everything pushed is stored.

@@ -1,7 +1,8 @@
 //! Positions in the log and in copies.
 //!
 //! The log's position is an LSN and a count: every transaction that committed before the LSN is
-//! covered, and so many events of the one that commits at it. A copy's position counts its rows.
+//! covered, and so many events of the one that commits at it. A copy's positions are compared
+//! by key, which can take a query, so the copy itself keeps from each sink the rows that it has.
 
 use std::fmt;
 use std::str::FromStr;
@@ -78,14 +79,14 @@ impl PositionOrder for Order {
             LOG_LANE => self.held(held).is_some_and(|held| {
                 Cursor { lsn: Lsn(place.offset), events: place.ordinal } < held
             }),
-            _ => place.ordinal < held.rows,
+            _ => false,
         }
     }
 
     fn includes(&self, lane: &str, position: &Position, other: &Position) -> bool {
         match lane {
             LOG_LANE => Cursor::parse(position).ok() >= self.held(other),
-            _ => position.rows >= other.rows,
+            _ => true,
         }
     }
 }

@@ -9,7 +9,6 @@ use rowyard_settings::{SourceSettings, Start};
 use serde::{Deserialize, Serialize};
 
 use super::capture::Capture;
-use super::copy::Copying;
 use super::log::{Log, LogEnd};
 use super::outlet::Outlet;
 use super::position::{Cursor, LOG_LANE, Lsn, Order};
@@ -245,12 +244,7 @@ fn introduce(
     held: &[Progress],
     feed: &mut dyn Feed,
 ) -> Result<(), Fault> {
-    for (oid, plan) in tables.restore(resume)? {
-        tables.copies.insert(
-            oid,
-            Copying::resume(plan, &resume.progress, held, feed.all_sinks_store_progress())?,
-        );
-    }
+    tables.restore(resume, (held, feed.all_sinks_store_progress()))?;
     for lane in held.iter().flat_map(Progress::keys).filter(|lane| *lane != LOG_LANE) {
         if tables.copies.values().all(|copy| copy.plan.lane != *lane) {
             tables.retire(lane.clone());

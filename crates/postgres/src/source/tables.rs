@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowyard_engine::{Fault, Resume, StateChange};
-use rowyard_event::{SchemaChange, TableName, TableSchema};
+use rowyard_event::{Operation, Progress, Recipient, SchemaChange, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Described, Listed};
-use super::copy::{CopyKind, CopyPlan, Copying};
+use super::copy::{CopyKind, CopyPlan, Copying, KeyOrder, Logged};
 use super::publication::Publication;
 use super::shape::{self, Shape};
 use super::types::Types;
@@ -80,8 +80,8 @@ impl Tables {
         }
     }
 
-    /// Loads the tracked tables, and returns the copies that were planned for them.
-    pub fn restore(&mut self, resume: &Resume) -> Result<Vec<(u32, CopyPlan)>, Fault> {
+    /// Loads the tracked tables and their copies. `held` is as [`Copying::resume`] takes it.
+    pub fn restore(&mut self, resume: &Resume, held: (&[Progress], bool)) -> Result<(), Fault> {
         let mut plans = Vec::new();
         for (key, text) in &resume.state {
             let Some(oid) = key.strip_prefix(KEY_PREFIX).and_then(|oid| oid.parse().ok()) else {
@@ -92,7 +92,18 @@ impl Tables {
             self.tracked.insert(oid, Tracked { shape, schema, settled });
             plans.extend(copy.map(|plan| (oid, plan)));
         }
-        Ok(plans)
+        let is_held = |plan: &CopyPlan| held.0.iter().any(|own| own.contains_key(&plan.lane));
+        let begun = plans.iter().filter(|(_, plan)| is_held(plan)).map(|(oid, _)| *oid);
+        let today = self.describe(&begun.collect::<Vec<_>>())?;
+        for (oid, plan) in plans {
+            // Stored keys may not even parse as a new key's types, and such a copy starts again.
+            let key = self.tracked.get(&oid).map(|table| table.shape.key_numbers());
+            let table = today.get(&oid).filter(|table| key == Some(table.shape.key_numbers()));
+            let order = table.map(KeyOrder::of).unwrap_or_default();
+            let at_most = &mut |key: &_, limit: &_| order.is_at_most(key, limit, &mut self.catalog);
+            self.copies.insert(oid, Copying::resume(plan, &resume.progress, held, at_most)?);
+        }
+        Ok(())
     }
 
     pub fn has_changes(&self) -> bool {
@@ -144,6 +155,25 @@ impl Tables {
         self.tracked.insert(oid, Tracked { shape, schema, settled: true });
         self.changed.insert(oid);
         Ok(changes.unwrap_or_default())
+    }
+
+    /// What each sink gets of a change to a table that is being copied.
+    pub fn judge(
+        &mut self,
+        oid: u32,
+        change: &Logged,
+    ) -> Result<Vec<(Recipient, Option<Operation>)>, Fault> {
+        if self.copies.get(&oid).is_some_and(Copying::lacks_order) {
+            let today = self.describe(&[oid])?.remove(&oid).unwrap_or_default();
+            self.copies.entry(oid).and_modify(|copy| copy.order = Some(KeyOrder::of(&today)));
+        }
+        let Some(copy) = self.copies.get(&oid) else {
+            return Ok(vec![(Recipient::Others, Some(change.operation))]);
+        };
+        copy.judge(change, &mut |key, limit| match &copy.order {
+            Some(order) => order.is_at_most(key, limit, &mut self.catalog),
+            None => Ok(true),
+        })
     }
 
     pub fn unfinished_copies(&self) -> Vec<TableName> {

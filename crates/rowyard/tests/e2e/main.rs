@@ -43,4 +43,5 @@ mod sql_support;
 mod sql_types;
 mod sql_verify;
 mod tls;
+mod uneven_copies;
 mod upgrades;

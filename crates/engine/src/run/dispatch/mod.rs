@@ -3,14 +3,18 @@
 mod changes;
 mod named;
 mod old_rules;
+mod recipients;
 mod subjects;
 
 use std::sync::Arc;
 
-use rowyard_event::{Batch, ByIdentity, Content, Events, Place, Placed, Record, TableSchema};
+use rowyard_event::{
+    Batch, ByIdentity, Content, Events, Place, Placed, Progress, Recipient, Record, TableSchema,
+};
 use rowyard_route::internal::{Routed, SourceRouter};
 
 use self::old_rules::OldRouter;
+use self::recipients::Recipients;
 use self::subjects::{Judge, Subjects};
 use super::ledger::Entry;
 use super::letter::Failed;
@@ -37,6 +41,7 @@ pub struct Dispatcher<'a> {
     /// The source has read all there is, so a position that it has not passed is stale.
     pub caught_up: bool,
     seen: ByIdentity<TableSchema, ()>,
+    recipients: Recipients,
     pub replay: Replay,
     pub tables: Tables<'a>,
     /// The number of the last batch that this source queued.
@@ -62,6 +67,7 @@ impl<'a> Dispatcher<'a> {
             switched: shared.edit.is_none(),
             caught_up: false,
             seen: ByIdentity::default(),
+            recipients: Recipients::new(setup.sinks.iter().map(|sink| sink.stores_progress)),
             replay: Replay::new(order, setup.sinks.len()),
             tables: Tables::load(shared, source, name)?,
             last_batch: 0,
@@ -69,16 +75,22 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Queues a batch. True if it must be stored before any more is sent, as new rules must.
-    pub fn dispatch(&mut self, batch: Batch) -> Result<bool, Fault> {
+    pub fn dispatch(
+        &mut self,
+        batch: Batch,
+        apart: &[(Recipient, Progress)],
+    ) -> Result<bool, Fault> {
         let Batch { events, progress, retired, state } = batch;
         let held = self.replay.held(&events);
         let first_event = self.shared.rejects.number_events(count(&events));
         let subjects = &self.prepare(events, first_event)?;
         let (shared, name) = (self.shared, self.name.clone());
         let judge = Judge { shared, source: &name, subjects, first_event };
+        let left_out = self.recipients.left_out(subjects, &held);
+        let left_out = left_out.as_ref().unwrap_or(&held);
         let mut routed = match &mut self.old_router {
-            Some(old) => old.route(&mut self.router, subjects, &held),
-            None => subjects.route(&mut self.router, &held),
+            Some(old) => old.route(&mut self.router, subjects, &held, left_out),
+            None => subjects.route(&mut self.router, left_out),
         };
         for rejection in &routed.rejections {
             let fault = route_fault(&rejection.error).table(&rejection.table);
@@ -109,7 +121,8 @@ impl<'a> Dispatcher<'a> {
                 to_tables.extend(contents.iter().cloned());
             }
             let bytes = PARCEL_BYTES + contents.iter().map(content_bytes).sum::<usize>();
-            let progress = self.replay.advance(index, &progress);
+            let own = self.recipients.own_progress(index, apart);
+            let progress = self.replay.advance(index, own.unwrap_or(&progress));
             parcels.push((
                 Parcel {
                     source: name.clone(),

@@ -2,6 +2,7 @@
 
 use rowyard_route::internal::{Routed, SourceRouter};
 
+use super::recipients::union;
 use super::subjects::Subjects;
 use crate::run::shared::Shared;
 
@@ -21,29 +22,30 @@ impl OldRouter {
         Some(Self { router: SourceRouter::new(old.clone(), source), sinks })
     }
 
+    /// `left_out` has what each sink holds, and also what the source keeps from it.
     pub fn route(
         &mut self,
         current: &mut SourceRouter,
         subjects: &Subjects,
         held: &[Vec<u32>],
+        left_out: &[Vec<u32>],
     ) -> Routed {
-        let mut by_old_rules = held.concat();
-        by_old_rules.sort_unstable();
-        by_old_rules.dedup();
-        let mut routed = subjects.route(current, &vec![by_old_rules.clone(); held.len()]);
+        let by_old_rules = union(&[], held.concat());
+        let not_new = left_out.iter().map(|own| union(own, by_old_rules.iter().copied()));
+        let mut routed = subjects.route(current, &not_new.collect::<Vec<_>>());
         if by_old_rules.is_empty() {
             return routed;
         }
         let is_old = |index: &u32| by_old_rules.binary_search(index).is_ok();
-        let left_out = |sink: &Option<usize>| {
-            let own = sink.and_then(|sink| held.get(sink));
+        let not_old = |sink: &Option<usize>| {
+            let own = sink.and_then(|sink| left_out.get(sink));
             let is_due = |index: &u32| {
                 is_old(index) && own.is_some_and(|own| own.binary_search(index).is_err())
             };
             (0..subjects.len() as u32).filter(|index| !is_due(index)).collect()
         };
         let earlier =
-            subjects.route(&mut self.router, &self.sinks.iter().map(left_out).collect::<Vec<_>>());
+            subjects.route(&mut self.router, &self.sinks.iter().map(not_old).collect::<Vec<_>>());
         routed.rejections.retain(|rejection| !is_old(&rejection.index));
         routed
             .rejections

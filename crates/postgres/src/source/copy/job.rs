@@ -21,9 +21,8 @@ pub struct Job {
     pub selection: Selection,
     pub after: Option<Key>,
     pub up_to: Option<Key>,
-    /// The first row's place, and how far apart the ordinals are.
+    /// The first row's place.
     pub first: Place,
-    pub step: u64,
     /// When to leave the rest to a later round.
     pub deadline: Option<Instant>,
 }
@@ -100,11 +99,11 @@ impl Job {
                 wire,
                 &statement,
                 &self.selection.schema,
-                (self.first.borrowed(), self.step),
+                self.first.borrowed(),
                 &mut deliver,
                 &mut idle,
             )?;
-            self.first.ordinal += count * self.step;
+            self.first.ordinal += count;
             if limit.is_none_or(|limit| count < limit.into()) {
                 return Ok(true);
             }

@@ -22,6 +22,8 @@ pub fn key_part(value: Cell<'_>) -> String {
 /// `bigint`, `smallint` and `integer`.
 const INTEGER_TYPES: [u32; 3] = [20, 21, 23];
 
+/// By default it takes all keys for equal.
+#[derive(Default)]
 pub struct KeyOrder(Vec<ColumnOrder>);
 
 enum ColumnOrder {

@@ -74,13 +74,13 @@ impl Selection {
 /// Takes a batch and the key of its last row.
 pub type Deliver<'a> = &'a mut dyn FnMut(Rows, Key) -> Result<(), Fault>;
 
-/// Runs a `COPY`, delivering its rows in batches, and returns their number. They take their place
-/// from `first`, with ordinals `step` apart.
+/// Runs a `COPY`, delivering its rows in batches, and returns their number. They are numbered
+/// from `first`.
 pub fn read_chunk(
     wire: &mut Wire,
     statement: &str,
     schema: &Arc<TableSchema>,
-    (first, step): (Place<&str>, u64),
+    first: Place<&str>,
     deliver: Deliver<'_>,
     idle: Idle<'_>,
 ) -> Result<u64, Error> {
@@ -94,7 +94,7 @@ pub fn read_chunk(
                     rows.begin(first);
                 }
                 let line = line.strip_suffix(b"\n").unwrap_or(line);
-                let mut row = rows.row(schema, Operation::Snapshot, first.ordinal + count * step);
+                let mut row = rows.row(schema, Operation::Snapshot, first.ordinal + count);
                 for (column, field) in schema.columns.iter().zip(fields(line)) {
                     push_cell(&column.data_type, value(field, &mut unescaped), &mut row);
                 }

@@ -6,11 +6,11 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use rowyard_engine::{Fault, SourceReport, now_millis};
-use rowyard_event::{Batch, Events, Place, Progress, TableCopy};
+use rowyard_event::{Batch, Events, Place, TableCopy};
 use rowyard_settings::SourceSettings;
 
 use super::job::{Job, Report, Round};
-use super::{CopyKind, KeyOrder, Selection, Snapshot};
+use super::{CopyKind, Copying, KeyOrder, Selection, Snapshot};
 use crate::connection::Endpoint;
 use crate::source::catalog::{Described, describe};
 use crate::source::log::{Goal, Log, LogEnd};
@@ -46,7 +46,7 @@ impl<'a> Copier<'a> {
         let passed = log.capture.outlet.cursor.lsn;
         let copies = log.capture.tables.copies.iter_mut();
         let over: Vec<_> = copies
-            .filter_map(|(oid, copy)| copy.prune(passed).then_some((*oid, copy.copied.rows)))
+            .filter_map(|(oid, copy)| copy.prune(passed).then_some((*oid, copy.rows())))
             .collect();
         if over.is_empty() {
             return Ok(());
@@ -113,6 +113,8 @@ impl<'a> Copier<'a> {
         snapshot_id: &str,
         snapshot: &Snapshot,
     ) -> Result<(), Fault> {
+        // A position that has forgotten a snapshot needs a log position beyond that snapshot.
+        log.capture.flush()?;
         let cancelled = AtomicBool::new(false);
         let round = Round {
             endpoint: self.endpoint,
@@ -163,7 +165,7 @@ impl<'a> Copier<'a> {
         snapshot: &Snapshot,
     ) -> Result<bool, Fault> {
         log.capture.outlet.keep_alive()?;
-        let (oid, rows, last) = match reports.recv_timeout(TICK) {
+        let (oid, mut rows, last) = match reports.recv_timeout(TICK) {
             Err(_) => return Ok(false),
             Ok(Report::Rows { oid, rows, last }) => (oid, Some(rows), Some(last)),
             Ok(Report::Ended { oid, outcome }) => {
@@ -179,16 +181,15 @@ impl<'a> Copier<'a> {
         let keyless =
             log.capture.tables.tracked.get(&oid).is_some_and(|table| table.shape.key.is_empty());
         let Some(copy) = log.capture.tables.copies.get_mut(&oid) else { return Ok(ended) };
-        let progress = if copy.laggard.is_none() {
-            copy.extend(last, rows.as_ref().map_or(0, |rows| rows.len() as u64), snapshot);
-            copy.progress()
-        } else if ended {
-            copy.laggard = None;
-            copy.progress()
+        if let Some(rows) = &mut rows {
+            copy.sinks.ahead().for_each(|own| rows.withhold(0, own.sink));
+            copy.sinks.extend(last.as_ref(), rows.len() as u64, snapshot);
         } else {
-            Progress::new()
-        };
-        log.capture.outlet.push(Batch::new(rows.map_or(Events::None, Events::Rows), progress))?;
+            copy.sinks.reach_limit(snapshot);
+        }
+        let (progress, apart) = copy.sinks.progress(&copy.plan.lane);
+        let batch = Batch::new(rows.map_or(Events::None, Events::Rows), progress);
+        log.capture.outlet.push_apart(batch, &apart)?;
         if ended && keyless {
             // Until its end is stored, a crash makes this copy start over.
             log.capture.outlet.settle()?;
@@ -202,11 +203,11 @@ impl<'a> Copier<'a> {
         let (tables, mut rows) = (tables_done + log.capture.tables.copies.len() as u64, rows_done);
         for copy in log.capture.tables.copies.values() {
             tables_done += u64::from(copy.is_sent());
-            rows_done += copy.copied.rows;
+            rows_done += copy.rows();
             rows += if copy.is_sent() {
-                copy.copied.rows
+                copy.rows()
             } else {
-                copy.copied.rows.max(copy.plan.estimated_rows)
+                copy.rows().max(copy.plan.estimated_rows)
             };
         }
         log.capture.outlet.feed.report(SourceReport::Snapshot {
@@ -265,11 +266,7 @@ fn prepare(
     }
     capture.reshape(oid, table.shape.clone(), Some(&table))?;
     let keyless = table.shape.key.is_empty();
-    let has_begun = capture
-        .tables
-        .copies
-        .get(&oid)
-        .is_some_and(|copy| copy.plan.announced && (copy.copied.rows > 0 || copy.in_doubt));
+    let has_begun = capture.tables.copies.get(&oid).is_some_and(Copying::has_begun);
     if has_begun && (keyless || old_key != Some(table.shape.key_numbers())) {
         // Without the key that it was ordered by, nothing says which rows were sent.
         capture.tables.plan_copy(oid, CopyKind::Again);
@@ -284,22 +281,20 @@ fn prepare(
     let order = KeyOrder::of(&table);
     let may_lack_values =
         copy.plan.kind == CopyKind::Backfill && table.toasted && !table.shape.full_identity;
-    let in_one_go = order.asks_server() || may_lack_values || copy.laggard.is_some();
-    copy.set_order(order);
+    let in_one_go = order.asks_server() || may_lack_values;
+    copy.order = Some(order);
     copy.plan.estimated_rows = table.estimated_rows;
     let job = Job {
         oid,
         selection: Selection::new(tracked.schema.clone(), &table),
-        after: copy.laggard.as_ref().unwrap_or(&copy.copied).last_key(),
-        up_to: copy.laggard.as_ref().and_then(|_| copy.copied.last_key()),
-        // A laggard's rows all count as the last that the other sinks hold, so those pass them over.
+        after: copy.sinks.common.last_key().cloned(),
+        up_to: copy.sinks.limit().cloned(),
         first: Place {
             lane: copy.plan.lane.clone(),
-            ordinal: copy.copied.rows.saturating_sub(copy.laggard.is_some().into()),
+            ordinal: copy.rows(),
             commit_ts: Place::commit_ts_at(now_millis()),
             ..Place::default()
         },
-        step: copy.laggard.is_none().into(),
         deadline: (!in_one_go).then_some(deadline),
     };
     if !std::mem::replace(&mut copy.plan.announced, true) {
