@@ -92,8 +92,6 @@ def report(pipelines: list[Pipeline], servers: Servers) -> bool:
         for sink, verdict in check(pipeline, servers).items():
             counts = f"{verdict.checked:8} checked {verdict.repeats:7} repeats {len(verdict.problems):6} problems"
             print(f"  {sink:14}{counts}", *(f"    {problem[:300]}" for problem in verdict.problems[:4]), sep="\n")
-            if verdict.early_keys:
-                print(f"    known exception: {verdict.early_keys} keys had changes before their copied row")
             passed &= not verdict.problems
         if "panicked at" in pipeline.log.read_text(errors="replace"):
             print(f"  it panicked: see {pipeline.log}")

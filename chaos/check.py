@@ -22,8 +22,6 @@ Select = Callable[[str], list[list[str]]]
 class Verdict:
     checked: int = 0
     repeats: int = 0
-    # Keys of the copied table that an exactly-once topic heard of before their row.
-    early_keys: int = 0
     problems: list[str] = field(default_factory=list)
 
 
@@ -44,18 +42,9 @@ def order_problem(seen: list[int], length: int, may_replay: bool, is_copied: boo
     return None if previous == length - 1 else f"lost: it ends at change {previous}, not {length - 1}"
 
 
-def early_changes(seen: list[int], kinds: list[str]) -> int:
-    """How many of a key's messages came before its copy, which is the exception in docs/guarantees.md.
-
-    They must be in order, and only the copy's own row may repeat one of them.
-    """
-    breaks = [at for at in range(1, len(seen)) if seen[at] != seen[at - 1] + 1]
-    if not breaks:
-        return 0
-    start = breaks[-1]
-    is_ordered = seen[:start] == sorted(set(seen[:start])) and seen[start] >= seen[start - 1]
-    only_deletes = set(kinds[: start + 1]) == {"DELETE"} and seen[start] > seen[start - 1]
-    return start if is_ordered and (kinds[start] == "INSERT" or only_deletes) else 0
+def start_problem(kinds: list[str], may_replay: bool) -> str | None:
+    """Judges the types of one key's messages. However late a copy starts, the row must come before any change."""
+    return None if may_replay or not kinds or kinds[0] == "INSERT" else f"has no row before its first {kinds[0]}"
 
 
 def messages(pipeline: Pipeline, sink: str, servers: Servers) -> Iterator[tuple[str, str]]:
@@ -94,9 +83,8 @@ def check_messages(pipeline: Pipeline, sink: str, servers: Servers) -> Verdict:
             places = seen[table.name, key_text]
             if is_copied and not places and history[-1].deleted:
                 continue
-            early = early_changes(places, kinds[table.name, key_text]) if is_copied and not may_replay else 0
-            verdict.early_keys += early > 0
-            if problem := order_problem(places[early:], len(history), may_replay, is_copied):
+            problem = order_problem(places, len(history), may_replay, is_copied)
+            if problem := problem or start_problem(kinds[table.name, key_text], may_replay):
                 verdict.problems.append(f"{table.name} key {key_text} {problem}; saw {places}")
     return verdict
 

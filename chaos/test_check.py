@@ -2,7 +2,7 @@
 
 import unittest
 
-from .check import early_changes, order_problem
+from .check import order_problem, start_problem
 
 
 class Order(unittest.TestCase):
@@ -25,10 +25,9 @@ class Order(unittest.TestCase):
         self.assertTrue(self.passes([1, 3], may_replay=True, is_copied=True))
         self.assertFalse(self.passes([3, 2], may_replay=True, is_copied=True))
 
-    def test_only_a_copied_row_excuses_a_break(self) -> None:
-        self.assertEqual(early_changes([1, 2, 2, 3], ["DELETE", "INSERT", "INSERT", "UPDATE"]), 2)
-        self.assertEqual(early_changes([1, 4], ["DELETE", "INSERT"]), 1)
-        self.assertEqual(early_changes([1, 2, 2], ["INSERT", "UPDATE", "UPDATE"]), 0)
-        self.assertEqual(early_changes([1, 3], ["INSERT", "UPDATE"]), 0)
-        self.assertEqual(early_changes([2, 1], ["UPDATE", "INSERT"]), 0)
-        self.assertEqual(early_changes([1, 1, 1], ["UPDATE", "INSERT", "INSERT"]), 0)
+    def test_exactly_once_needs_a_copied_row_once_and_before_any_change(self) -> None:
+        self.assertFalse(self.passes([1, 2, 2, 3], may_replay=False, is_copied=True))
+        self.assertIsNone(start_problem(["INSERT", "DELETE"], may_replay=False))
+        self.assertIsNone(start_problem(["DELETE"], may_replay=True))
+        for kinds in (["DELETE"], ["DELETE", "INSERT"], ["UPDATE"]):
+            self.assertIsNotNone(start_problem(kinds, may_replay=False), kinds)
