@@ -14,7 +14,9 @@ use rowyard_event::Progress;
 use crate::{Lanes, Parcel, StateChange};
 
 /// How far one sink may fall behind before the sources wait for it.
-pub const QUEUE_BYTES: usize = 8 << 20;
+const QUEUE_BYTES: usize = 2 << 20;
+/// A sink that stores progress stops for each commit, while its next transaction piles up.
+const COMMITTING_QUEUE_BYTES: usize = 8 << 20;
 
 /// What a sink's thread is asked to do.
 pub enum Job {
@@ -36,6 +38,7 @@ pub struct Entry {
 struct Queue {
     jobs: VecDeque<Job>,
     bytes: usize,
+    limit: usize,
     durable: u64,
 }
 
@@ -74,8 +77,13 @@ pub enum Next {
 }
 
 impl Ledger {
-    pub fn new(sinks: usize) -> Self {
-        let queues = std::iter::repeat_with(Queue::default).take(sinks).collect();
+    /// Takes, for each sink, whether it stores progress.
+    pub fn new(sinks: impl IntoIterator<Item = bool>) -> Self {
+        let queue = |commits| Queue {
+            limit: if commits { COMMITTING_QUEUE_BYTES } else { QUEUE_BYTES },
+            ..Queue::default()
+        };
+        let queues = sinks.into_iter().map(queue).collect();
         Self {
             books: Mutex::new(Books { queues, ..Books::default() }),
             for_sinks: Condvar::new(),
@@ -103,7 +111,7 @@ impl Ledger {
 
     pub fn wait_for_room(&self, patience: Duration) -> bool {
         self.wait(&self.for_sources, patience, |books| {
-            books.queues.iter().all(|queue| queue.bytes < QUEUE_BYTES)
+            books.queues.iter().all(|queue| queue.bytes < queue.limit)
         })
         .1
     }
@@ -141,7 +149,7 @@ impl Ledger {
             return if closed { Next::Closed } else { Next::Flush };
         };
         if let Job::Write { bytes, .. } = job {
-            let was_full = queue.bytes >= QUEUE_BYTES;
+            let was_full = queue.bytes >= queue.limit;
             queue.bytes -= bytes;
             if was_full {
                 self.for_sources.notify_all();
@@ -211,7 +219,7 @@ mod tests {
 
     #[test]
     fn only_what_every_sink_flushed_is_released() {
-        let ledger = Ledger::new(2);
+        let ledger = Ledger::new([false; 2]);
         (0..3).for_each(|source| _ = push(&ledger, source, 1));
         let released =
             || ledger.take_durable().0.iter().map(|entry| entry.source).collect::<Vec<_>>();
@@ -226,7 +234,7 @@ mod tests {
 
     #[test]
     fn the_slowest_sink_bounds_the_buffer() {
-        let ledger = Ledger::new(2);
+        let ledger = Ledger::new([false; 2]);
         push(&ledger, 0, QUEUE_BYTES);
         ledger.next(0, 0, Duration::ZERO);
         assert!(!ledger.wait_for_room(Duration::ZERO));

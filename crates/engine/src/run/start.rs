@@ -40,7 +40,7 @@ pub fn take_over(
     let shared = Arc::new(Shared {
         setup: setup.clone(),
         monitor: monitor.clone(),
-        ledger: Ledger::new(setup.sinks.len()),
+        ledger: Ledger::new(setup.sinks.iter().map(|sink| sink.stores_progress)),
         ending: Ending::new(control.clone()),
         rejects: Rejects::new(
             store.scan(&keys::SKIP.all())?.into_iter().map(|(key, _)| key).collect(),
