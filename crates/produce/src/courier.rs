@@ -11,12 +11,11 @@ use crate::api::{self, ProducerId, code};
 use crate::batch::Pile;
 use crate::board::{Board, Refusal, Trouble};
 use crate::brokers::Brokers;
-use crate::lane::{Lane, MOST_IN_FLIGHT, Verdict};
+use crate::lane::{Lane, Verdict};
+use crate::load::{Request, requests};
 use crate::round::Place;
+use crate::wire::garbled;
 
-/// With more partitions, the answers might fill the sockets' buffers while requests are still
-/// being written, and each side would wait for the other.
-const MOST_PIPELINED_LANES: usize = 64;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -28,9 +27,6 @@ pub struct Courier {
     /// What went wrong since the last wave.
     trouble: Option<Trouble>,
 }
-
-/// The lanes that one broker leads, each with the number of its batches that are in flight.
-type Load = Vec<(Place, usize)>;
 
 impl Courier {
     pub fn new(brokers: Brokers, board: Arc<Board>) -> Self {
@@ -125,15 +121,21 @@ impl Courier {
 
     /// Sends to every leader before waiting for any, and reads every answer.
     fn wave(&mut self, places: &[Place], on_trial: bool) -> Result<(), Refusal> {
-        let mut loads: BTreeMap<i32, Load> = BTreeMap::new();
+        let mut led: BTreeMap<i32, Vec<(Place, &Lane)>> = BTreeMap::new();
         for place in places {
-            if let Some(leader) = self.lanes.get(place).and_then(|lane| lane.leader) {
-                loads.entry(leader).or_default().push((*place, 0));
+            if let Some(lane) = self.lanes.get_mut(place) {
+                lane.seal();
             }
         }
-        let sent: Vec<_> = loads.iter_mut().map(|(&id, load)| self.send(id, load)).collect();
-        for ((&id, load), sent) in loads.iter().zip(sent) {
-            match sent.and_then(|requests| self.receive(id, load, requests)) {
+        for (place, lane) in places.iter().filter_map(|place| self.lanes.get_key_value(place)) {
+            if let Some(leader) = lane.leader {
+                led.entry(leader).or_default().push((*place, lane));
+            }
+        }
+        let loads: Vec<_> = led.into_iter().map(|(id, lanes)| (id, requests(&lanes))).collect();
+        let sent: Vec<_> = loads.iter().map(|(id, load)| self.send(*id, load)).collect();
+        for ((id, load), sent) in loads.into_iter().zip(sent) {
+            match sent.and_then(|()| self.receive(id, &load)) {
                 Ok(answers) => self.settle(&answers, on_trial)?,
                 Err(error) => {
                     self.trouble = Some(unreachable(&error));
@@ -145,39 +147,27 @@ impl Courier {
         Ok(())
     }
 
-    /// The nth request holds the nth batch of each lane. Returns how many requests there are.
-    fn send(&mut self, broker: i32, load: &mut Load) -> io::Result<usize> {
-        let most = if load.len() > MOST_PIPELINED_LANES { 1 } else { MOST_IN_FLIGHT };
-        for (place, count) in load.iter_mut() {
-            *count = self.lanes.get_mut(place).map_or(0, |lane| lane.seal(most));
-        }
-        let requests = load.iter().map(|&(_, count)| count).max().unwrap_or(0);
+    fn send(&mut self, broker: i32, load: &[Request]) -> io::Result<()> {
         self.brokers.with(broker, |connection| {
-            for request in 0..requests {
-                let shipments: Vec<_> = in_request(load, request)
-                    .filter_map(|place| self.lanes.get(&place)?.shipment(request))
+            load.iter().try_for_each(|request| {
+                let shipments: Vec<_> = (request.iter())
+                    .filter_map(|(place, index)| self.lanes.get(place)?.shipment(*index))
                     .collect();
-                connection.ask(api::PRODUCE, |out| api::put_produce(out, &shipments))?;
-            }
-            Ok(requests)
+                connection.ask(api::PRODUCE, |out| api::put_produce(out, &shipments))
+            })
         })
     }
 
     /// The code for each batch in flight, those of each lane in order.
-    fn receive(
-        &mut self,
-        broker: i32,
-        load: &Load,
-        requests: usize,
-    ) -> io::Result<Vec<(Place, i16)>> {
+    fn receive(&mut self, broker: i32, load: &[Request]) -> io::Result<Vec<(Place, i16)>> {
         self.brokers.with(broker, |connection| {
             let mut answers = Vec::new();
-            for request in 0..requests {
+            for request in load {
                 let codes = HashMap::from_iter(api::receipts(connection.answer()?)?);
-                for place in in_request(load, request) {
-                    let code =
-                        self.lanes.get(&place).and_then(|l| codes.get(&(&*l.topic, l.partition)));
-                    answers.push((place, *code.ok_or_else(crate::wire::garbled)?));
+                for (place, _) in request {
+                    let lane = self.lanes.get(place);
+                    let code = lane.and_then(|lane| codes.get(&(&*lane.topic, lane.partition)));
+                    answers.push((*place, *code.ok_or_else(garbled)?));
                 }
             }
             Ok(answers)
@@ -205,10 +195,6 @@ impl Courier {
         }
         Ok(())
     }
-}
-
-fn in_request(load: &Load, request: usize) -> impl Iterator<Item = Place> {
-    load.iter().filter(move |&&(_, count)| request < count).map(|&(place, _)| place)
 }
 
 fn unreachable(error: &io::Error) -> Trouble {

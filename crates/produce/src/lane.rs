@@ -25,6 +25,8 @@ pub struct Lane {
     producer: ProducerId,
     /// That of the oldest batch.
     sequence: i32,
+    /// How many batches were numbered for the present wave.
+    sealed: usize,
     acknowledged: Option<Instant>,
     unknown_since: Option<Instant>,
 }
@@ -45,27 +47,28 @@ impl Lane {
             batches: VecDeque::new(),
             producer,
             sequence: 0,
+            sealed: 0,
             acknowledged: None,
             unknown_since: None,
         }
     }
 
-    /// Numbers the batches that may be in flight together, up to `most`, and counts them.
-    pub fn seal(&mut self, most: usize) -> usize {
+    /// Numbers the batches that may be in flight together.
+    pub fn seal(&mut self) {
         // A broker that does not know the producer takes any number first, so a second batch
         // could overtake one that failed.
         let known = self.acknowledged.is_some_and(|time| time.elapsed() < REMEMBERED);
-        let count = self.batches.len().min(if known { most } else { 1 });
+        self.sealed = self.batches.len().min(if known { MOST_IN_FLIGHT } else { 1 });
         let mut sequence = self.sequence;
-        for batch in self.batches.iter_mut().take(count) {
+        for batch in self.batches.iter_mut().take(self.sealed) {
             batch.seal(self.producer, sequence);
             sequence = after(sequence, batch);
         }
-        count
     }
 
+    /// One of the batches that were sealed last.
     pub fn shipment(&self, index: usize) -> Option<Shipment<'_>> {
-        let batch = &self.batches.get(index)?.bytes;
+        let batch = &self.batches.get(index).filter(|_| index < self.sealed)?.bytes;
         Some(Shipment { topic: &self.topic, partition: self.partition, batch })
     }
 
@@ -177,7 +180,8 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut lane, mut partition) = (lane(30), Partition::default());
             while !lane.batches.is_empty() {
-                let answers: Vec<_> = (0..lane.seal(MOST_IN_FLIGHT))
+                lane.seal();
+                let answers: Vec<_> = (0..lane.sealed)
                     .map(|index| match (random.u8(..8), lane.shipment(index).unwrap().batch) {
                         (0, _) => code::NOT_LEADER,
                         (1, batch) => {
@@ -196,11 +200,11 @@ mod tests {
     #[test]
     fn a_batch_that_follows_a_discarded_one_is_not_taken_for_its_retry() {
         let (mut lane, mut partition) = (lane(2), Partition::default());
-        lane.seal(1);
+        lane.seal();
         partition.append(lane.shipment(0).unwrap().batch);
         assert_eq!(lane.hear(code::MESSAGE_TOO_LARGE), Ok(Verdict::TooLarge));
         lane.discard().unwrap();
-        lane.seal(1);
+        lane.seal();
         assert_eq!(partition.append(lane.shipment(0).unwrap().batch), code::NONE);
         assert_eq!(partition.log, [0, 1]);
     }
@@ -210,7 +214,8 @@ mod tests {
         let mut lane = lane(3);
         lane.hear(code::NONE).unwrap();
         assert_eq!(lane.hear(code::UNKNOWN_PRODUCER_ID), Ok(Verdict::Again));
-        assert_eq!((lane.producer.epoch, lane.sequence, lane.seal(5)), (1, 0, 1));
+        lane.seal();
+        assert_eq!((lane.producer.epoch, lane.sequence, lane.sealed), (1, 0, 1));
         assert!(lane.hear(code::UNKNOWN_PRODUCER_ID).is_err());
         assert!(lane.hear(OUT_OF_ORDER).is_err());
     }

@@ -15,6 +15,7 @@ mod codec;
 mod connection;
 mod courier;
 mod lane;
+mod load;
 mod producer;
 mod round;
 mod sasl;
