@@ -152,6 +152,12 @@ impl Tables {
         let changes = before.map(|before| {
             shape::changes((&before.shape, &before.schema), (&shape, &schema), today)
         });
+        let has_new_key = (self.tracked.get(&oid))
+            .is_some_and(|table| table.shape.key_numbers() != shape.key_numbers());
+        if has_new_key && self.copies.get(&oid).is_some_and(|c| c.has_begun() && !c.is_sent()) {
+            // Without the key that it was ordered by, nothing says which rows were sent.
+            self.plan_copy(oid, CopyKind::Again);
+        }
         self.tracked.insert(oid, Tracked { shape, schema, settled: true });
         self.changed.insert(oid);
         Ok(changes.unwrap_or_default())

@@ -1,6 +1,6 @@
 //! Copies of PostgreSQL tables under load, through kills and rule changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rowyard_testkit::{Database, Kind, Replay, rowyard, seeded_rng};
@@ -125,6 +125,36 @@ fn kills_during_the_copy_and_at_the_handover_leave_every_sink_equal() {
         );
     }
     assert_same(&db, &target, "SELECT n, count(*) FROM history GROUP BY n");
+}
+
+#[test]
+fn a_copy_starts_over_when_the_log_shows_a_new_key() {
+    let Some(db) = Database::shared(Kind::Postgres) else { return };
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, other int NOT NULL);
+         INSERT INTO t SELECT n, 40001 - n FROM generate_series(1, 40000) n",
+    );
+    let rowyard = rowyard!();
+    let configure = |rate: u32| {
+        let ends = format!(
+            "sources: {{db: {{url: '{}', chunk-rows: 100}}}}\nsinks: {{out: {{url: 'file:out', rate: {rate}}}}}",
+            db.url()
+        );
+        rowyard.write("p.yaml", format!("version: 1\n{ends}\ndefault: {{target: t}}"));
+    };
+    configure(500);
+    let mut running = rowyard.spawn(&RUN);
+    running.wait_until(|| rowyard.path("out/t.jsonl").metadata().is_ok_and(|f| f.len() > 500_000));
+    running.kill();
+    db.execute(
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (other); INSERT INTO t VALUES (0, 0)",
+    );
+    configure(1_000_000);
+    rowyard.run(&["run", "p.yaml", "--until-end", "--accept-key-changes"]).assert_success();
+
+    let messages = rowyard.read_json_lines("out/t.jsonl");
+    let ids: HashSet<_> = messages.iter().map(|row| row["data"][0]["id"].to_string()).collect();
+    assert_eq!(ids.len(), 40_001);
 }
 
 /// Whether the copy of `accounts` has come to its last keys.

@@ -94,6 +94,11 @@ impl Copied {
 
     /// Adds what the checkpoint has beyond this. A sink need not store progress that brought no rows.
     pub fn fill_from(&mut self, checkpoint: &Self, at_most: AtMost<'_>) -> Result<(), Fault> {
+        if self.is_empty() {
+            // The order of keys is not even known unless some sink holds a position.
+            self.clone_from(checkpoint);
+            return Ok(());
+        }
         for segment in &checkpoint.segments {
             let last = self.segments.last();
             if !last.map_or(Ok(false), |last| segment.is_within(last, at_most))? {

@@ -61,7 +61,8 @@ pub struct Copying {
     sinks: Sinks,
     /// A sink that stores no position may have got further than the checkpoint.
     in_doubt: bool,
-    /// Transactions that may have written to the table before it was published. `None` until known.
+    /// Transactions that may have written to the table before it was published, or whose commit an
+    /// earlier run streamed while they were still invisible. `None` until known.
     early_writers: Option<BTreeSet<String>>,
     pub order: Option<KeyOrder>,
 }
@@ -97,7 +98,7 @@ impl Copying {
     }
 
     /// Some sink has rows of it, or may have.
-    fn has_begun(&self) -> bool {
+    pub fn has_begun(&self) -> bool {
         self.sinks.all().any(|copied| copied.rows > 0) || (self.plan.announced && self.in_doubt)
     }
 

@@ -245,7 +245,7 @@ fn ready_tables(log: &mut Log<'_>) -> Result<Vec<u32>, Fault> {
         let now = writers.remove(oid).unwrap_or_default();
         let early = copy.early_writers.get_or_insert_with(|| now.clone());
         early.retain(|transaction| now.contains(transaction));
-        (early.is_empty() || copy.plan.announced).then_some(*oid)
+        early.is_empty().then_some(*oid)
     });
     let mut ready: Vec<u32> = ready.collect();
     ready.truncate(TABLES_PER_ROUND);
@@ -260,15 +260,14 @@ fn prepare(
     deadline: Instant,
 ) -> Result<Option<Job>, Fault> {
     let capture = &mut log.capture;
-    let old_key = capture.tables.tracked.get(&oid).map(|known| known.shape.key_numbers());
     if !capture.tables.copies.contains_key(&oid) {
         return Ok(None);
     }
     capture.reshape(oid, table.shape.clone(), Some(&table))?;
     let keyless = table.shape.key.is_empty();
     let has_begun = capture.tables.copies.get(&oid).is_some_and(Copying::has_begun);
-    if has_begun && (keyless || old_key != Some(table.shape.key_numbers())) {
-        // Without the key that it was ordered by, nothing says which rows were sent.
+    if has_begun && keyless {
+        // Nothing says which rows were sent.
         capture.tables.plan_copy(oid, CopyKind::Again);
     }
     let (Some(copy), Some(tracked)) =

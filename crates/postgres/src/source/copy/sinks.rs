@@ -149,6 +149,16 @@ mod tests {
     }
 
     #[test]
+    fn a_sink_that_holds_no_position_has_all_of_the_checkpoint() {
+        let mut sinks = resume(&at("b", 1), &[], false);
+        sinks.extend(Some(&key("m")), 1, &Snapshot::parse("9:9:", Lsn(200)).unwrap());
+        let held = (&[Progress::new()][..], true);
+        let unordered = &mut |_: &Key, _: &Key| Ok(true);
+        let sinks = Sinks::resume("lane", &sinks.progress("lane").0, held, unordered).unwrap();
+        assert_eq!((sinks.common.last_key(), sinks.apart.len()), (Some(&key("m")), 0));
+    }
+
+    #[test]
     fn sinks_join_at_their_keys_whatever_their_counts_also_after_another_crash() {
         let later = Snapshot::parse("9:9:", Lsn(200)).unwrap();
         let mut sinks = resume(&at("b", 1), &[at("t", 2), at("m", 3)], false);
