@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bytes::BufMut;
+use bytes::{BufMut, BytesMut};
 
 use crate::api::ProducerId;
 use crate::codec::{Codec, Compressor};
@@ -16,9 +16,10 @@ const PRODUCER_AT: usize = 43;
 const HEADER_BYTES: usize = 61;
 /// The most that a record needs before its key: length, attributes, time and offset.
 const RECORD_PREFIX_BYTES: usize = 12;
+const SHELF_BYTES: usize = 1 << 20;
 
 pub struct Batch {
-    pub bytes: Vec<u8>,
+    pub bytes: BytesMut,
     pub records: i32,
 }
 
@@ -47,12 +48,20 @@ pub struct Packer {
     batch_bytes: usize,
     plain: Vec<u8>,
     packed: Vec<u8>,
+    /// Batches are cut from this, since allocations of ever-changing sizes would spread the heap.
+    shelf: BytesMut,
 }
 
 impl Packer {
     pub fn new(codec: Codec, batch_bytes: usize) -> Self {
         let compressor = Compressor::new(codec);
-        Self { compressor, batch_bytes, plain: Vec::new(), packed: Vec::new() }
+        Self {
+            compressor,
+            batch_bytes,
+            plain: Vec::new(),
+            packed: Vec::new(),
+            shelf: BytesMut::new(),
+        }
     }
 
     /// The piles are in the order of their places.
@@ -103,7 +112,10 @@ impl Packer {
         self.packed.clear();
         let codec = self.compressor.append(&self.plain, &mut self.packed);
         let length = HEADER_BYTES + self.packed.len();
-        let mut bytes = Vec::with_capacity(length);
+        let bytes = &mut self.shelf;
+        if bytes.capacity() < length {
+            *bytes = BytesMut::with_capacity(length.max(SHELF_BYTES));
+        }
         bytes.put_i64(0); // The broker assigns the first offset.
         bytes.put_i32((length - BEFORE_LENGTH) as i32);
         bytes.put_i32(NO_LEADER_EPOCH);
@@ -116,7 +128,7 @@ impl Packer {
         bytes.resize(HEADER_BYTES - size_of::<i32>(), 0);
         bytes.put_i32(records);
         bytes.put_slice(&self.packed);
-        Batch { bytes, records }
+        Batch { bytes: bytes.split(), records }
     }
 }
 

@@ -137,7 +137,7 @@ mod tests {
 
     /// A batch of three records that carries its number after the header.
     fn batch(number: u8) -> Batch {
-        Batch { bytes: [vec![0; 61], vec![number]].concat(), records: 3 }
+        Batch { bytes: [0; 61].iter().chain([&number]).collect(), records: 3 }
     }
 
     fn lane(batches: u8) -> Lane {

@@ -42,6 +42,8 @@ pub fn requests(lanes: &[(Place, &Lane)]) -> Vec<Request> {
 
 #[cfg(test)]
 mod tests {
+    use bytes::BytesMut;
+
     use super::*;
     use crate::api::{ProducerId, code};
     use crate::batch::Batch;
@@ -51,7 +53,8 @@ mod tests {
         let lane = |(partition, sizes): (i32, &&[usize])| {
             let mut lane = Lane::new("t".into(), partition, ProducerId { id: 1, epoch: 0 });
             lane.hear(code::NONE).unwrap();
-            lane.batches.extend(sizes.iter().map(|&n| Batch { bytes: vec![0; n], records: 1 }));
+            lane.batches
+                .extend(sizes.iter().map(|&n| Batch { bytes: BytesMut::zeroed(n), records: 1 }));
             lane.seal();
             lane
         };

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::wire::{put_nullable, put_varint};
 
 /// Smaller rounds make smaller batches, which cost the broker more.
-pub const ROUND_BYTES: usize = 3 << 20;
+pub const ROUND_BYTES: usize = 2 << 20;
 
 pub struct Record<'a, H> {
     pub key: Option<&'a [u8]>,
