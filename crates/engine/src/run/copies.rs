@@ -53,6 +53,10 @@ impl Backfills {
     fn has(&self, source: &str, table: &TableName) -> bool {
         self.0.contains_key(&request_key(source, table))
     }
+
+    fn has_untaken(&self, source: &str, table: &TableName) -> bool {
+        self.0.get(&request_key(source, table)).is_some_and(|request| !request.taken)
+    }
 }
 
 fn request_key(source: &str, table: &TableName) -> String {
@@ -136,9 +140,11 @@ impl Copies {
     }
 
     /// Takes note that a copy starts. One that the source decided on by itself spares no target.
-    pub fn begin(&mut self, copy: &TableCopy) {
+    pub fn begin(&mut self, copy: &TableCopy, backfills: &Backfills) {
         let table = &copy.schema.name;
         match self.spared.get(table).filter(|spared| copy.again && !spared.begun) {
+            // This is an earlier request's copy. The latest one's follows, and spares them too.
+            Some(_) if backfills.has_untaken(&self.source, table) => {}
             Some(spared) => self.spare(Spared { begun: true, ..spared.clone() }),
             None => self.spare_none(table),
         }
@@ -238,6 +244,30 @@ mod tests {
         copies.set_unfinished(&[], &backfills);
         assert_eq!(copies.take(&mut backfills).len(), 1);
         !copies.spared.is_empty()
+    }
+
+    #[test]
+    fn a_request_made_before_an_earlier_copy_begins_still_spares_its_targets() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = &mut StateFile::open(folder.path()).unwrap();
+        let (mut copies, mut backfills) =
+            (Copies::load(store, "db").unwrap(), Backfills::default());
+        let table = TableName::new("shop", "orders");
+        let schema = rowyard_event::TableSchema::new(table.clone(), Vec::new(), Vec::new());
+        let copy = TableCopy { schema: schema.into(), again: true };
+        let topic = vec![("bus".to_owned(), "orders".to_owned())];
+        copies.set_unfinished(&[], &backfills);
+
+        copies.request(&table, topic.clone(), &mut backfills);
+        copies.take(&mut backfills);
+        copies.request(&table, topic.clone(), &mut backfills);
+        copies.begin(&copy, &backfills);
+        copies.take(&mut backfills);
+        copies.begin(&copy, &backfills);
+        assert_eq!(copies.spared[&table].targets, topic);
+
+        copies.begin(&copy, &backfills);
+        assert!(copies.spared.is_empty(), "nobody asked for a third copy");
     }
 
     #[test]

@@ -159,7 +159,7 @@ impl<'a> Tables<'a> {
     /// Has SQL sinks drop their outdated rows before what the source takes for a first copy. True if
     /// they do: a crash must then not repeat this event once the copy's rows have followed it.
     pub fn begin_copy(&mut self, copy: &TableCopy, contents: &mut [Vec<Content>]) -> bool {
-        self.copies.begin(copy);
+        self.copies.begin(copy, &lock(&self.shared.backfills));
         let replaces = self.copies.take_stale(&copy.schema.name);
         let sinks = self.shared.setup.sinks.iter().zip(contents);
         for content in sinks.filter(|(sink, _)| sink.keeps_tables).flat_map(|(_, due)| due) {
