@@ -123,6 +123,16 @@ impl Running {
         assert!(self.is_running(), "the process has ended:\n{}", self.stderr());
         let kill = format!("kill -s {signal:?} {}", self.pid());
         stdout_of(Command::new("bash").args(["-c", &kill]));
+        if matches!(signal, Signal::Stop) {
+            // While the thread that is to take the signal waits for the disk, the others run on.
+            let threads = format!("/proc/{}/task", self.pid());
+            self.wait_until(|| {
+                std::fs::read_dir(&threads).into_iter().flatten().flatten().all(|thread| {
+                    let status = std::fs::read_to_string(thread.path().join("status"));
+                    status.is_ok_and(|status| status.contains("State:\tT"))
+                })
+            });
+        }
     }
 
     /// Polls until the condition holds. Fails at once, with the log, if the process ends first.
