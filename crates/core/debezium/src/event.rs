@@ -1,6 +1,5 @@
 //! One change, and the facts about it that a message can hold besides its cells.
 
-use std::io::Write;
 use std::time::UNIX_EPOCH;
 
 use rowyard_model::{Image, LogDetails, SourceInfo};
@@ -144,15 +143,19 @@ impl Fact {
     fn write(self, event: &Event<'_>, out: &mut Vec<u8>) {
         let (LogDetails { position, previous_commit, xid, .. }, place) =
             (event.details, event.place);
-        // Writing to a vector cannot fail.
-        let _ = match (self, previous_commit, xid) {
-            (Self::Sequence, Some(commit), _) => write!(out, r#"["{commit}","{position}"]"#),
-            (Self::Sequence, None, _) => write!(out, r#"[null,"{position}"]"#),
-            (.., Some(xid)) => write!(out, "{xid}:{position}"),
-            _ if place.transaction.is_empty() => {
-                write!(out, "file={},pos={}", place.log, place.offset)
+        // Every message from PostgreSQL has a sequence, and `write!` is slow.
+        let [one, other] = &mut [itoa::Buffer::new(); 2];
+        let parts: &[&str] = match (self, previous_commit, xid) {
+            (Self::Sequence, Some(commit), _) => {
+                &["[\"", one.format(*commit), "\",\"", other.format(*position), "\"]"]
             }
-            _ => out.write_all(place.transaction.as_bytes()),
+            (Self::Sequence, None, _) => &["[null,\"", one.format(*position), "\"]"],
+            (.., Some(xid)) => &[one.format(*xid), ":", other.format(*position)],
+            _ if place.transaction.is_empty() => {
+                &["file=", place.log, ",pos=", one.format(place.offset)]
+            }
+            _ => &[place.transaction],
         };
+        parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
     }
 }
