@@ -1,21 +1,17 @@
 //! Turning a round into record batches, in Kafka's message format 2.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::{BufMut, BytesMut};
 
-use super::accumulator::{Accumulator, Entry, ROUND_BYTES, TopicPartition};
+use super::accumulator::{PlainBatch, ROUND_BYTES, TopicPartition, unix_millis};
 use super::api::ProducerId;
 use super::codec::{Codec, Compressor};
-use super::wire::{put_varint, varint_bytes};
 
 const CRC_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
 const PRODUCER_AT: usize = 43;
 const HEADER_BYTES: usize = 61;
-/// The most that a record needs before its key: length, attributes, time and offset.
-const RECORD_PREFIX_BYTES: usize = 21;
 const POOL_BYTES: usize = 1 << 20;
 
 pub struct Batch {
@@ -48,85 +44,44 @@ pub struct PartitionBatches {
 
 pub struct BatchBuilder {
     compressor: Compressor,
-    /// The most that a batch of several records holds before compression.
-    batch_bytes: usize,
-    plain: Vec<u8>,
     packed: Vec<u8>,
     /// Batches are cut from this, since allocations of ever-changing sizes would spread the heap.
     pool: BytesMut,
 }
 
 impl BatchBuilder {
-    pub fn new(codec: Codec, batch_bytes: usize) -> Self {
-        let compressor = Compressor::new(codec);
-        Self {
-            compressor,
-            batch_bytes,
-            plain: Vec::new(),
-            packed: Vec::new(),
-            pool: BytesMut::new(),
-        }
+    pub fn new(codec: Codec) -> Self {
+        Self { compressor: Compressor::new(codec), packed: Vec::new(), pool: BytesMut::new() }
     }
 
     /// Sorted by topic and partition.
-    pub fn build(&mut self, round: &mut Accumulator) -> Vec<PartitionBatches> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
-        round.entries.sort_by_key(|entry| {
-            u64::from(entry.partition_id.0) << 32 | entry.partition_id.1 as u64
-        });
-        let mut partitions = Vec::new();
-        for mut entries in
-            round.entries.chunk_by(|one, other| one.partition_id == other.partition_id)
-        {
-            let partition_id = entries[0].partition_id;
-            let mut batches = Vec::new();
-            while !entries.is_empty() {
-                let (records, times) = self.gather(entries, round, now);
-                batches.push(self.batch(records as i32, times));
-                entries = &entries[records..];
+    pub fn build(&mut self, mut round: Vec<PlainBatch>) -> Vec<PartitionBatches> {
+        let (now, mut partitions) = (unix_millis(), Vec::<PartitionBatches>::new());
+        // A stable sort, so that each partition's batches stay in order.
+        round.sort_by_key(|plain| plain.partition_id);
+        for plain in round {
+            let batch = self.batch(&plain, now);
+            let PlainBatch { partition_id, topic, .. } = plain;
+            match partitions.last_mut() {
+                Some(last) if last.partition_id == partition_id => last.batches.push(batch),
+                _ => {
+                    partitions.push(PartitionBatches { partition_id, topic, batches: vec![batch] })
+                }
             }
-            let topic = round.topics.get(&partition_id.0).cloned().unwrap_or_default();
-            partitions.push(PartitionBatches { partition_id, topic, batches });
         }
-        for buffer in [&mut self.plain, &mut self.packed] {
-            buffer.clear();
-            buffer.shrink_to(ROUND_BYTES);
-        }
+        self.packed.clear();
+        self.packed.shrink_to(ROUND_BYTES);
         partitions
     }
 
-    /// Writes as many records as fit in a batch, at least one. Returns their count, with the
-    /// first one's time and the latest.
-    fn gather(&mut self, entries: &[Entry], round: &Accumulator, now: i64) -> (usize, [i64; 2]) {
-        const NO_ATTRIBUTES: u8 = 0;
-        let (out, first) = (&mut self.plain, round.time_of(&entries[0]).unwrap_or(now));
-        let mut latest = first;
-        out.clear();
-        for (offset, entry) in entries.iter().enumerate() {
-            let (body, time) = (&round.bytes[entry.range()], round.time_of(entry).unwrap_or(now));
-            // An earlier time starts the next batch, so that no delay is negative.
-            if offset > 0
-                && (time < first || out.len() + RECORD_PREFIX_BYTES + body.len() > self.batch_bytes)
-            {
-                return (offset, [first, latest]);
-            }
-            let delay = (time - first) as usize;
-            latest = latest.max(time);
-            put_varint(out, 1 + varint_bytes(delay) + varint_bytes(offset) + body.len());
-            out.push(NO_ATTRIBUTES);
-            put_varint(out, delay);
-            put_varint(out, offset);
-            out.extend_from_slice(body);
-        }
-        (entries.len(), [first, latest])
-    }
-
-    fn batch(&mut self, records: i32, [first_time, latest_time]: [i64; 2]) -> Batch {
+    fn batch(&mut self, plain: &PlainBatch, now: i64) -> Batch {
         const BEFORE_LENGTH: usize = 12;
         const NO_LEADER_EPOCH: i32 = -1;
         const MESSAGE_FORMAT: u8 = 2;
+        let (records, [first_time, latest_time]) =
+            (plain.records as i32, plain.times.unwrap_or([now; 2]));
         self.packed.clear();
-        let codec = self.compressor.append(&self.plain, &mut self.packed);
+        let codec = self.compressor.append(&plain.bytes, &mut self.packed);
         let length = HEADER_BYTES + self.packed.len();
         let bytes = &mut self.pool;
         if bytes.capacity() < length {
@@ -150,45 +105,82 @@ impl BatchBuilder {
 
 #[cfg(test)]
 mod tests {
-    use super::super::accumulator::Record;
+    use super::super::accumulator::{Accumulator, Record};
+    use super::super::codec::LZ4_BLOCK_BYTES;
     use super::*;
 
-    #[test]
-    fn partitions_keep_their_order_in_batches_below_the_limit() {
-        let mut random = fastrand::Rng::with_seed(3);
-        let (mut round, topic) = (Accumulator::default(), Arc::from("t"));
-        let mut expected = vec![String::new(); 4];
-        for number in 0..2000 {
-            let partition = random.usize(..4);
-            let value = format!("<{number}{}>", "x".repeat(random.usize(..200)));
-            let record = Record {
-                key: None,
-                value: Some(value.as_bytes()),
-                headers: [].into_iter(),
-                timestamp: None,
-            };
-            round.push((0, partition as i32), &topic, record);
-            expected[partition] += &value;
-        }
+    /// A value, and its own time if it has one.
+    type Sent = (String, Option<i64>);
 
-        let partitions = BatchBuilder::new(Codec::None, 1000).build(&mut round);
-
-        assert_eq!(partitions.len(), 4);
-        for (partition, expected) in partitions.iter().zip(expected) {
-            let mut found = Vec::new();
-            for batch in &partition.batches {
-                assert!(batch.bytes.len() <= HEADER_BYTES + 1000);
-                let mut rest = &batch.bytes[HEADER_BYTES..];
-                for offset in 0..batch.records {
-                    let length = take_varint(&mut rest);
-                    let mut record = &rest.split_off(..length).unwrap()[2..];
-                    assert_eq!(take_varint(&mut record), offset as usize);
-                    let (_null_key, length) = (take_varint(&mut record), take_varint(&mut record));
-                    found.extend(&record[..length]);
-                }
-                assert!(rest.is_empty());
+    /// Each partition's batches, through as many rounds as the messages fill.
+    fn batches(messages: &[(usize, Sent)], batch_bytes: usize) -> Vec<Vec<Batch>> {
+        let (mut accumulator, topic) = (Accumulator::new(batch_bytes), Arc::from("t"));
+        let partitions = messages.iter().map(|message| message.0).max().unwrap() + 1;
+        let mut found = Vec::from_iter((0..partitions).map(|_| Vec::new()));
+        for (number, (partition, (value, timestamp))) in messages.iter().enumerate() {
+            let headers = [("h", None), ("name", Some(&b"value"[..]))].into_iter().take(number % 3);
+            let (value, timestamp) = (Some(value.as_bytes()), *timestamp);
+            let record = Record { key: None, value, headers, timestamp };
+            accumulator.push((0, *partition as i32), &topic, record);
+            let is_last = number + 1 == messages.len();
+            if is_last {
+                accumulator.close_all();
             }
-            assert_eq!(String::from_utf8(found).unwrap(), expected);
+            if is_last || accumulator.has_full_round() {
+                let round = std::mem::take(&mut accumulator.round);
+                for built in BatchBuilder::new(Codec::None).build(round.batches) {
+                    found[built.partition_id.1 as usize].extend(built.batches);
+                }
+            }
+        }
+        found
+    }
+
+    /// Times after 2001 are those of sending.
+    fn read(batch: &Batch) -> Vec<Sent> {
+        let time_at = |at: usize| i64::from_be_bytes(batch.bytes[at..at + 8].try_into().unwrap());
+        let (mut rest, mut latest) = (&batch.bytes[HEADER_BYTES..], 0);
+        let records = Vec::from_iter((0..batch.records).map(|offset| {
+            let length = take_varint(&mut rest);
+            let mut record = &rest.split_off(..length).unwrap()[1..];
+            let time = time_at(27) + take_varint(&mut record) as i64;
+            latest = time.max(latest);
+            assert_eq!(take_varint(&mut record), offset as usize);
+            let (_null_key, length) = (take_varint(&mut record), take_varint(&mut record));
+            let value = String::from_utf8(record[..length].to_vec()).unwrap();
+            (value, Some(time).filter(|time| *time < 1_000_000_000_000))
+        }));
+        assert!(rest.is_empty() && latest == time_at(35));
+        records
+    }
+
+    #[test]
+    fn partitions_keep_their_order_and_times_in_batches_below_the_limit() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for (partitions, limit, timed) in [(4, 1000, 2), (30, 200_000, 0), (500, 200_000, 1)] {
+            let messages = Vec::from_iter((0..15_000).map(|number| {
+                let value = format!("<{number}{}>", "x".repeat(random.usize(..800)));
+                let time = (random.u8(..4) < timed).then(|| random.i64(0..1 << 20) + number);
+                (random.usize(..partitions), (value, time))
+            }));
+
+            for (partition, batches) in batches(&messages, limit).iter().enumerate() {
+                assert!(batches.iter().all(|batch| batch.bytes.len() <= HEADER_BYTES + limit));
+                let sent = messages.iter().filter(|it| it.0 == partition).map(|it| it.1.clone());
+                assert!(batches.iter().flat_map(read).eq(sent));
+            }
+        }
+    }
+
+    #[test]
+    fn a_backlog_goes_in_whole_blocks() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let messages = (0..20_000).map(|_| (random.usize(..48), ("x".repeat(600), None)));
+
+        for batches in batches(&Vec::from_iter(messages), 1_000_000) {
+            let (_last, full) = batches.split_last().unwrap();
+            let tail = |batch: &Batch| (batch.bytes.len() - HEADER_BYTES) % LZ4_BLOCK_BYTES;
+            assert!(!full.is_empty() && full.iter().all(|it| tail(it) > LZ4_BLOCK_BYTES - 700));
         }
     }
 

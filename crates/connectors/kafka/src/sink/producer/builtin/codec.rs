@@ -1,11 +1,12 @@
 //! Compressing a batch's records.
 
 use bytes::BufMut;
-use lz4_flex::block::{CompressTable, compress_into_with_table, get_maximum_output_size};
+use lz4::block::compress_to_buffer;
 
-/// The magic number, independent blocks without checksums, 256 KiB a block, and the header's hash.
-const LZ4_FRAME_HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x50, 0xfb];
-const LZ4_BLOCK_BYTES: usize = 256 << 10;
+/// The magic number, independent blocks without checksums, 64 KiB a block, and the header's hash.
+const LZ4_FRAME_HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+/// In a longer block lz4 looks only for matches of five bytes, which on rows gives a tenth more bytes.
+pub const LZ4_BLOCK_BYTES: usize = 64 << 10;
 const LZ4_STORED: u32 = 1 << 31;
 
 /// The values are those of a batch's attributes.
@@ -18,9 +19,8 @@ pub enum Codec {
 
 pub enum Compressor {
     None,
-    /// With room for one compressed block. The large table hashes five bytes where the small one
-    /// hashes four, which on JSON is 40% faster and gives 9% more bytes.
-    Lz4(CompressTable, Vec<u8>),
+    /// With room for one compressed block.
+    Lz4(Vec<u8>),
     Zstd(zstd::bulk::Compressor<'static>),
 }
 
@@ -28,9 +28,7 @@ impl Compressor {
     pub fn new(codec: Codec) -> Self {
         match codec {
             Codec::None => Self::None,
-            Codec::Lz4 => {
-                Self::Lz4(CompressTable::large(), vec![0; get_maximum_output_size(LZ4_BLOCK_BYTES)])
-            }
+            Codec::Lz4 => Self::Lz4(vec![0; 2 * LZ4_BLOCK_BYTES]),
             Codec::Zstd => Self::Zstd(zstd::bulk::Compressor::default()),
         }
     }
@@ -40,8 +38,8 @@ impl Compressor {
         let start = out.len();
         let codec = match self {
             Self::None => None,
-            Self::Lz4(table, block) => {
-                lz4_frame(plain, table, block, out);
+            Self::Lz4(block) => {
+                lz4_frame(plain, block, out);
                 Some(Codec::Lz4)
             }
             Self::Zstd(context) => context.compress(plain).ok().map(|frame| {
@@ -58,10 +56,10 @@ impl Compressor {
 }
 
 /// The library's own frames would copy the input, and allocate for each batch.
-fn lz4_frame(plain: &[u8], table: &mut CompressTable, block: &mut [u8], out: &mut Vec<u8>) {
+fn lz4_frame(plain: &[u8], block: &mut [u8], out: &mut Vec<u8>) {
     out.put_slice(&LZ4_FRAME_HEADER);
     for chunk in plain.chunks(LZ4_BLOCK_BYTES) {
-        let (bytes, flag) = match compress_into_with_table(chunk, block, table) {
+        let (bytes, flag) = match compress_to_buffer(chunk, None, false, block) {
             Ok(length) if length < chunk.len() => (&block[..length], 0),
             _ => (chunk, LZ4_STORED),
         };

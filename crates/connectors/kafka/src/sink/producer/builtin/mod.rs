@@ -3,7 +3,7 @@
 //! a general client spends most of its time.
 //!
 //! ```text
-//! sink: fills a round ─▶ batch builder: batches, compresses ─▶ sender: numbers, sends, retries
+//! sink: fills batches ─▶ batch builder: compresses a round ─▶ sender: numbers, sends, retries
 //! ```
 
 mod accumulator;
@@ -59,6 +59,7 @@ pub struct BuiltinProducer {
     producer: Pipeline,
     cluster: Cluster,
     cx: Arc<dyn SinkContext>,
+    /// When the open batches were last let go.
     dispatched: Instant,
     /// Absent without transactions.
     transaction_timeout: Option<Duration>,
@@ -107,8 +108,10 @@ impl BuiltinProducer {
         partition: u32,
         message: &Outgoing<'_>,
     ) -> Result<(), Error> {
-        if !self.producer.has_room(message.bytes()) {
-            self.dispatch()?;
+        if self.producer.has_full_round() {
+            // One round is sent while the next is compressed and a third is filled.
+            self.await_acks(1)?;
+            self.producer.dispatch();
         }
         let headers = message.headers.into_iter().flatten();
         let headers = headers.map(|header| (header.name.as_str(), header.value.as_deref()));
@@ -123,15 +126,14 @@ impl BuiltinProducer {
         Ok(())
     }
 
-    /// Lets go of messages that come too slowly to fill a round.
+    /// Lets go of messages that come too slowly to fill a batch.
     pub fn end_linger(&mut self) -> Result<(), Error> {
-        if self.dispatched.elapsed() > LINGER { self.dispatch() } else { Ok(()) }
+        if self.dispatched.elapsed() > LINGER { self.dispatch_all() } else { Ok(()) }
     }
 
-    /// One round is sent while the next is compressed and a third is filled.
-    fn dispatch(&mut self) -> Result<(), Error> {
+    fn dispatch_all(&mut self) -> Result<(), Error> {
         self.await_acks(1)?;
-        self.producer.dispatch();
+        self.producer.dispatch_all();
         self.dispatched = Instant::now();
         Ok(())
     }
@@ -145,13 +147,13 @@ impl BuiltinProducer {
         self.drain()?;
         self.send(topic, partition, message)?;
         self.producer.mark_size_probe();
-        self.producer.dispatch();
+        self.producer.dispatch_all();
         self.await_acks(0)
     }
 
     /// Returns once the brokers have acknowledged every message.
     pub fn drain(&mut self) -> Result<(), Error> {
-        self.dispatch()?;
+        self.dispatch_all()?;
         self.await_acks(0).map(drop)
     }
 

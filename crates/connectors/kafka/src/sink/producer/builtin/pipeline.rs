@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, channel};
 use std::thread;
 use std::time::Duration;
 
-use super::accumulator::{Accumulator, Record};
+use super::accumulator::{Accumulator, Record, Round};
 use super::api::TransactionSettings;
 use super::batch::{BatchBuilder, PartitionBatches};
 use super::brokers::Brokers;
@@ -23,9 +23,8 @@ type Packed = (Vec<PartitionBatches>, bool, Option<End>);
 
 /// Dropping it abandons what is not acknowledged.
 pub struct Pipeline {
-    round: Accumulator,
-    full: mpsc::Sender<Accumulator>,
-    emptied: Receiver<Accumulator>,
+    accumulator: Accumulator,
+    full: mpsc::Sender<Round>,
     shared: CloseOnDrop,
 }
 
@@ -37,16 +36,13 @@ impl Pipeline {
         let transactions = client.transactions.clone();
         shared.0.update(|status| status.outstanding = usize::from(transactions.is_some()));
         let brokers = Brokers::reach(client, Arc::clone(&shared.0))?;
-        let (full, to_build) = channel::<Accumulator>();
-        let (give_back, emptied) = channel();
+        let (full, to_build) = channel::<Round>();
         let (packed, to_deliver) = channel::<Packed>();
 
-        let mut builder = BatchBuilder::new(codec, batch_bytes);
+        let mut builder = BatchBuilder::new(codec);
         spawn("kafka-batches", &shared.0, move |_| {
-            for mut round in to_build {
-                let _ = packed.send((builder.build(&mut round), round.is_size_probe, round.end));
-                round.clear();
-                let _ = give_back.send(round);
+            for Round { batches, is_size_probe, end, .. } in to_build {
+                let _ = packed.send((builder.build(batches), is_size_probe, end));
             }
         })?;
         let mut sender = Sender::new(brokers, Arc::clone(&shared.0));
@@ -56,16 +52,15 @@ impl Pipeline {
             }
             let _ = sender.close();
         })?;
-        Ok(Self { round: Accumulator::default(), full, emptied, shared })
+        Ok(Self { accumulator: Accumulator::new(batch_bytes), full, shared })
     }
 
-    /// Whether a message of this size belongs in the present round. An empty round takes any.
     #[inline]
-    pub fn has_room(&self, bytes: usize) -> bool {
-        self.round.has_room(bytes)
+    pub fn has_full_round(&self) -> bool {
+        self.accumulator.has_full_round()
     }
 
-    /// Adds a copy to the present round. `number` must always come with the same `topic`.
+    /// Adds a copy to its partition's open batch. `number` must always come with the same `topic`.
     #[inline]
     pub fn push<'a, H>(
         &mut self,
@@ -75,38 +70,45 @@ impl Pipeline {
     ) where
         H: Clone + Iterator<Item = (&'a str, Option<&'a [u8]>)>,
     {
-        self.round.push((number as u32, partition as i32), topic, record);
+        self.accumulator.push((number as u32, partition as i32), topic, record);
     }
 
     /// Lets the broker refuse the present round, which must be one message, as too large.
     pub fn mark_size_probe(&mut self) {
-        self.round.is_size_probe = true;
+        self.accumulator.round.is_size_probe = true;
     }
 
-    /// Dispatches the present round as the last of its transaction.
+    /// Dispatches everything, as the last round of its transaction.
     pub fn end_transaction(&mut self, end: End) {
-        self.round.end = Some(end);
-        self.dispatch();
+        self.accumulator.round.end = Some(end);
+        self.dispatch_all();
     }
 
     /// Gives up what is not acknowledged, tries to abort the open transaction, and closes.
     pub fn abandon(&mut self) {
         self.shared.0.abandon();
-        self.round.clear();
+        self.accumulator.close_all();
+        self.accumulator.round = Round::default();
         // This wakes a sender that has nothing to do.
         self.end_transaction(End::Abort);
         self.shared.0.pause(CLOSE_PATIENCE, Shared::is_closed);
         self.shared.0.close();
     }
 
-    /// Hands the present round over without waiting. To bound memory, [`Self::wait`] first.
+    /// Hands the closed batches over without waiting. To bound memory, [`Self::wait`] first.
     pub fn dispatch(&mut self) {
-        if !self.round.entries.is_empty() || self.round.end.is_some() {
-            let next = self.emptied.try_recv().unwrap_or_default();
+        let round = std::mem::take(&mut self.accumulator.round);
+        if !round.batches.is_empty() || round.end.is_some() {
             self.shared.0.update(|status| status.outstanding += 1);
             // A builder that is gone has closed the pipeline, which the next wait reports.
-            let _ = self.full.send(std::mem::replace(&mut self.round, next));
+            let _ = self.full.send(round);
         }
+    }
+
+    /// The same, with the open batches too.
+    pub fn dispatch_all(&mut self) {
+        self.accumulator.close_all();
+        self.dispatch();
     }
 
     /// Waits until all but the last `rounds` that were dispatched are acknowledged.

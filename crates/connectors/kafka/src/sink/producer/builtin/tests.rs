@@ -70,7 +70,7 @@ impl Bench {
             self.producer.push((0, &"t".into()), number % PARTITIONS, record);
         }
         self.sent += count;
-        self.producer.dispatch();
+        self.producer.dispatch_all();
     }
 
     fn deliver(&mut self, count: u32) -> Delivery {

@@ -31,6 +31,11 @@ pub fn varint_bytes(number: usize) -> usize {
 }
 
 #[inline]
+pub fn nullable_bytes(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(1, |bytes| varint_bytes(bytes.len()) + bytes.len())
+}
+
+#[inline]
 pub fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     const MINUS_ONE: u8 = 1;
     match bytes {
