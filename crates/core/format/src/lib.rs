@@ -52,8 +52,6 @@ pub use zone::WriterZone;
 /// Cells as the numbers and texts of Java's world, for formats in other crates.
 pub mod values {
     pub use crate::array::elements as array_elements;
-    pub use crate::number::{
-        Decimal, negate, parse, trim_fraction, unscaled_to_text, write_java_real,
-    };
+    pub use crate::number::{Decimal, negate, parse, trim_fraction, unscaled_to_text};
     pub use crate::time::{parse_clock, parse_date, parse_moment, write_clock, write_instant};
 }

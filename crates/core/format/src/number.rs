@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use rowyard_model::java::{write_plain, write_real_digits};
 use rowyard_model::json::MAX_DIGITS;
 use rowyard_model::{write_double, write_float};
 
@@ -171,33 +172,14 @@ pub(crate) fn write_java_decimal(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 }
 
 /// As Java prints a `double`: `2.0`, `1.0E7`, `1.0E-4`.
-pub fn write_java_real(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+pub(crate) fn write_java_real(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let decimal = Decimal::parse(text)?;
     out.extend(decimal.is_negative.then_some(b'-'));
-    let Some((digits, power)) = decimal.significant() else {
-        out.put(b"0.0");
-        return Some(());
-    };
-    let (start, is_plain) = (out.len(), (-3..7).contains(&power));
-    write_plain(digits, if is_plain { power } else { 0 }, out);
-    if !out[start..].contains(&b'.') {
-        out.put(b".0");
-    }
-    if !is_plain {
-        out.put(b"E").integer(power);
+    match decimal.significant() {
+        Some((digits, power)) => write_real_digits(digits, power, out),
+        None => out.extend_from_slice(b"0.0"),
     }
     Some(())
-}
-
-/// Appends digits, the first of which stands for `10^power`.
-fn write_plain(digits: impl Iterator<Item = u8>, power: i64, out: &mut Vec<u8>) {
-    let point = out.len() + power.max(0) as usize + 1;
-    out.extend(std::iter::repeat_n(b'0', (-power).max(0) as usize).chain(digits));
-    if out.len() > point {
-        out.insert(point, b'.');
-    } else {
-        out.resize(point, b'0');
-    }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod details;
 mod finding;
 mod hidden;
 mod identity;
+pub mod java;
 pub mod json;
 mod name;
 mod progress;

@@ -1,8 +1,8 @@
 //! Values as Java's `toString` prints them.
 
-use std::fmt::{Display, UpperExp};
 use std::io::Write;
-use std::str::FromStr;
+
+use rowyard_model::java;
 
 use super::kind::Kind;
 use crate::error::Result;
@@ -17,7 +17,11 @@ pub(super) fn write(value: &Value<'_>, kind: &Kind, out: &mut Vec<u8>) -> Result
     match value {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Bool(value) => _ = write!(out, "{value}"),
-        Value::Exact(number) => write_decimal(number, out),
+        Value::Exact(number) => {
+            let start = out.len();
+            number.write(out);
+            java::shorten_decimal(out, start);
+        }
         Value::Real(value) => write_real(*value, *kind == Kind::Float, out),
         Value::Text(text) => {
             check_size(out.len() + text.len())?;
@@ -64,49 +68,8 @@ fn write_time(nanos: i64, out: &mut Vec<u8>) {
     }
 }
 
-fn write_decimal(number: &Decimal, out: &mut Vec<u8>) {
-    let digits = number.digits().max(1) as usize;
-    let exponent = digits as i64 - 1 - i64::from(number.scale());
-    let start = out.len();
-    number.write(out);
-    if exponent < -6 {
-        let first = start + usize::from(out[start] == b'-');
-        out.drain(first..out.len() - digits);
-        if digits > 1 {
-            out.insert(first + 1, b'.');
-        }
-        let _ = write!(out, "E{exponent}");
-    }
-}
-
-/// As Java 17 does, which shows more digits of a large whole number than it takes to tell it.
-pub(super) fn write_real(value: f64, is_float: bool, out: &mut Vec<u8>) {
-    if !value.is_finite() {
-        return rowyard_model::write_double(value, out);
-    }
-    let (size, whole) = (value.abs(), value.abs() as u64);
-    let bits = if is_float { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
-    let is_plain = size == 0.0 || (1e-3..1e7).contains(&size);
-    let text = match is_float {
-        _ if whole >> bits > 0 && whole >> 63 == 0 => {
-            let unit = 10u64.pow((1u64 << whole.ilog2().saturating_sub(bits + 1)).ilog10());
-            format!("{:E}", (whole + unit / 2) / unit * unit)
-        }
-        true => shortest(size as f32, is_plain),
-        false => shortest(size, is_plain),
-    };
-    let (digits, exponent) = text.split_at(text.find('E').unwrap_or(text.len()));
-    let sign = if value.is_sign_negative() { "-" } else { "" };
-    let _ = write!(out, "{sign}{digits}{}{exponent}", if digits.contains('.') { "" } else { ".0" });
-}
-
-/// The fewest digits that tell the number. Of two that are as near, Java takes the even one.
-fn shortest<T: Display + UpperExp + FromStr + PartialEq>(size: T, is_plain: bool) -> String {
-    let text = if is_plain { format!("{size}") } else { format!("{size:E}") };
-    let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
-    let places = fraction.bytes().take_while(u8::is_ascii_digit).count();
-    let even = if is_plain { format!("{size:.places$}") } else { format!("{size:.places$E}") };
-    if even.parse().ok() == Some(size) { even } else { text }
+fn write_real(value: f64, is_float: bool, out: &mut Vec<u8>) {
+    if is_float { java::write_float(value as f32, out) } else { java::write_double(value, out) }
 }
 
 /// The decimal that Java reads from a real's text.

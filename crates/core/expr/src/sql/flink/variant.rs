@@ -1,10 +1,11 @@
 //! JSON values, held as the text that Flink CDC prints for them: compact, and with sorted keys.
 
+use rowyard_model::java;
 use rowyard_model::json::{self, Json, JsonError, Scanner};
 
+use super::compare;
 use super::kind::{Kind, Operand};
 use super::rules::{Function, Rules};
-use super::{compare, print};
 use crate::error::{Result, invalid};
 use crate::sql::functions::check_size;
 use crate::sql::value::Value;
@@ -110,7 +111,7 @@ fn write_number(text: &str, out: &mut Vec<u8>) {
     let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     if text.contains(['e', 'E']) || digits.max(scale) > MAX_DIGITS {
         return match text.parse::<f64>() {
-            Ok(real) if real.is_finite() => print::write_real(real, false, out),
+            Ok(real) if real.is_finite() => java::write_double(real, out),
             _ => out.extend_from_slice(text.as_bytes()),
         };
     }

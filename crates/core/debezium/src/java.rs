@@ -1,28 +1,15 @@
 //! How Java prints and hashes values, where a consumer can see it.
 
-mod real;
-
-use std::io::Write;
-
 use rowyard_format::values::unscaled_to_text;
-
-pub(crate) use self::real::{write_double, write_float};
+use rowyard_model::java::shorten_decimal;
+pub(crate) use rowyard_model::java::{write_double, write_float};
 
 /// `BigDecimal.toString`, of big-endian two's complement.
 pub(crate) fn write_decimal(unscaled: &[u8], scale: i64, out: &mut Vec<u8>) -> Option<()> {
     let start = out.len();
     out.extend_from_slice(unscaled);
     unscaled_to_text(out, start, scale)?;
-    let digits_at = start + usize::from(out[start] == b'-');
-    if out[digits_at..].starts_with(b"0.000000") && scale > 6 {
-        let first = out[digits_at..].iter().position(|digit| matches!(digit, b'1'..=b'9'));
-        let first = first.unwrap_or(out.len() - digits_at - 1);
-        out.drain(digits_at..digits_at + first);
-        if out.len() > digits_at + 1 {
-            out.insert(digits_at + 1, b'.');
-        }
-        let _ = write!(out, "E-{}", first - 1);
-    }
+    shorten_decimal(out, start);
     Some(())
 }
 

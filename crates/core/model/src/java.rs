@@ -1,27 +1,26 @@
-//! Floats and doubles as Java 17 prints them, which is not always with the fewest digits.
+//! Numbers as Java 17 prints them, for Debezium's messages and Flink CDC's expressions.
 //!
-//! It takes digits off an exact fraction until the rest is within half a step of the value, as
-//! Steele and White do. Its results differ from the shortest where it leaves out an end of that
-//! interval, halves the interval at a power of two, or lets a machine word overflow.
+//! Before version 19, Java does not always give a real the fewest digits. It takes digits off an
+//! exact fraction until the rest is within half a step of the value, as Steele and White do. Its
+//! results differ from the shortest where it leaves out an end of that interval, halves the
+//! interval at a power of two, or lets a machine word overflow.
 
-use std::io::{Cursor, Write};
 use std::ops::{Add, Mul, Shl, Sub};
 
 use num_bigint::BigInt;
-use rowyard_format::values::write_java_real;
 
-pub(crate) fn write_double(value: f64, out: &mut Vec<u8>) {
+pub fn write_double(value: f64, out: &mut Vec<u8>) {
     write_real(value, f64::MANTISSA_DIGITS as i32, f64::MIN_EXP - 1, out);
 }
 
-pub(crate) fn write_float(value: f32, out: &mut Vec<u8>) {
+pub fn write_float(value: f32, out: &mut Vec<u8>) {
     write_real(value.into(), f32::MANTISSA_DIGITS as i32, f32::MIN_EXP - 1, out);
 }
 
 /// `precision` and `least_exponent` are those of the normal values of its type.
 fn write_real(value: f64, precision: i32, least_exponent: i32, out: &mut Vec<u8>) {
     if !value.is_finite() {
-        return rowyard_model::write_double(value, out);
+        return crate::write_double(value, out);
     }
     let whole = value.abs() as u64;
     let (digits, exponent) = if whole < 1 << 63 && whole as f64 == value.abs() {
@@ -31,11 +30,52 @@ fn write_real(value: f64, precision: i32, least_exponent: i32, out: &mut Vec<u8>
     } else {
         digits_of(value.abs(), precision, least_exponent)
     };
-    let mut text = Cursor::new([0; 32]);
-    let sign = if value.is_sign_negative() { "-" } else { "" };
-    // The longest has 26 bytes.
-    let _ = write!(text, "{sign}{digits}e{exponent}");
-    write_java_real(&text.get_ref()[..text.position() as usize], out);
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(digits);
+    let power = i64::from(exponent) + digits.len() as i64 - 1;
+    out.extend(value.is_sign_negative().then_some(b'-'));
+    write_real_digits(digits.trim_end_matches('0').bytes(), power, out);
+}
+
+/// Lays out a real's digits, the first of which stands for `10^power`: `2.0`, `1.0E7`, `1.0E-4`.
+#[inline]
+pub fn write_real_digits(digits: impl Iterator<Item = u8>, power: i64, out: &mut Vec<u8>) {
+    let (start, is_plain) = (out.len(), (-3..7).contains(&power));
+    write_plain(digits, if is_plain { power } else { 0 }, out);
+    if !out[start..].contains(&b'.') {
+        out.extend_from_slice(b".0");
+    }
+    if !is_plain {
+        out.push(b'E');
+        out.extend_from_slice(itoa::Buffer::new().format(power).as_bytes());
+    }
+}
+
+/// Appends digits, the first of which stands for `10^power`.
+pub fn write_plain(digits: impl Iterator<Item = u8>, power: i64, out: &mut Vec<u8>) {
+    let point = out.len() + power.max(0) as usize + 1;
+    out.extend(std::iter::repeat_n(b'0', (-power).max(0) as usize).chain(digits));
+    if out.len() > point {
+        out.insert(point, b'.');
+    } else {
+        out.resize(point, b'0');
+    }
+}
+
+/// Turns the plain decimal from `start` on into what `BigDecimal.toString` gives: `1.2E-7`.
+#[inline]
+pub fn shorten_decimal(out: &mut Vec<u8>, start: usize) {
+    let start = start + usize::from(out.get(start) == Some(&b'-'));
+    if out[start..].starts_with(b"0.000000") && out.len() - start > "0.000000".len() {
+        let first = out[start..].iter().position(|digit| matches!(digit, b'1'..=b'9'));
+        let first = first.unwrap_or(out.len() - start - 1);
+        out.drain(start..start + first);
+        if out.len() > start + 1 {
+            out.insert(start + 1, b'.');
+        }
+        out.extend_from_slice(b"E-");
+        out.extend_from_slice(itoa::Buffer::new().format(first - 1).as_bytes());
+    }
 }
 
 /// The digits as a whole number, and the power of ten of the last.
