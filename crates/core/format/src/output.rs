@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use rowyard_model::{Image, Operation, Row, SourceInfo, Stream, TableSchema, json};
+use rowyard_model::{Image, Operation, Row, SourceInfo, Stream, TableSchema, json, write_base64};
 
 use crate::error::{FormatError, Result};
 use crate::settings::FormatStyle;
@@ -117,11 +115,7 @@ impl Append for Vec<u8> {
     }
 
     fn base64(&mut self, bytes: &[u8]) -> &mut Self {
-        self.push(b'"');
-        let start = self.len();
-        self.resize(start + bytes.len().div_ceil(3) * 4, 0);
-        // The room was just made.
-        let _ = BASE64.encode_slice(bytes, &mut self[start..]);
+        write_base64(bytes, self.put(b"\""));
         self.put(b"\"")
     }
 

@@ -11,7 +11,7 @@ use crate::json::{self, Json, JsonMap};
 use crate::{
     COLLECTION, Cell, Cells, Column, Data, DataType, Flavor, HEADER_PREFIX, HiddenValues, Image,
     ImageSide, Operation, Provenance, Record, Row, Rows, SCHEMA_NAME, SourceInfo, TableName,
-    TableSchema,
+    TableSchema, write_base64,
 };
 
 /// Appends a known cell as plain JSON: numbers and booleans bare, bytes in base64, and the rest
@@ -23,10 +23,7 @@ pub fn write_cell_json(data_type: &DataType, cell: Cell<'_>, out: &mut Vec<u8>) 
         Cell::Value(value) if is_bare(data_type, value) => out.extend_from_slice(value),
         Cell::Value(value) if data_type.is_binary() => {
             out.push(b'"');
-            let start = out.len();
-            out.resize(start + value.len().div_ceil(3) * 4, 0);
-            // The room is exactly what padded base64 needs.
-            let _ = BASE64.encode_slice(value, &mut out[start..]);
+            write_base64(value, out);
             out.push(b'"');
         }
         Cell::Value(value) => json::write_string(value, out),

@@ -53,4 +53,4 @@ pub use statement::{
     ColumnDescription, Statement, StatementScope, Statements, Subject, TableChange,
     TableChangeKind, TableDescription,
 };
-pub use types::{DataType, write_double, write_float, write_hex};
+pub use types::{DataType, write_base64, write_double, write_float, write_hex};

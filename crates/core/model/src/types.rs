@@ -1,5 +1,7 @@
 use std::io::Write;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
 /// A column's type, which also fixes the one text that each of its values has in a cell.
@@ -138,6 +140,15 @@ pub fn write_hex(value: &[u8], out: &mut Vec<u8>) {
     out.resize(start + 2 * value.len(), 0);
     // It fails only if the room is of another size.
     let _ = hex::encode_to_slice(value, &mut out[start..]);
+}
+
+/// Appends padded base64.
+#[inline]
+pub fn write_base64(value: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + value.len().div_ceil(3) * 4, 0);
+    // It fails only for lack of room.
+    let _ = BASE64.encode_slice(value, &mut out[start..]);
 }
 
 #[cfg(test)]

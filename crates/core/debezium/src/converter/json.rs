@@ -2,10 +2,8 @@
 
 use std::io::Write;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use rowyard_model::is_ascii;
 use rowyard_model::json::write_jackson_string;
+use rowyard_model::{is_ascii, write_base64};
 
 use super::Converter;
 use super::template::{Builder, Syntax, Template};
@@ -207,13 +205,6 @@ fn quoted_unless(is_bare: bool, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u
     out.extend((!is_bare).then_some(b'"'));
     write(out);
     out.extend((!is_bare).then_some(b'"'));
-}
-
-pub(super) fn write_base64(bytes: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
-    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
-    // It fails only for lack of room.
-    let _ = STANDARD.encode_slice(bytes, &mut out[start..]);
 }
 
 /// When Jackson writes bytes, it escapes what is beyond 16 bits.

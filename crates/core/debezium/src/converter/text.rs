@@ -5,8 +5,8 @@ use std::io::Write;
 use rowyard_connector::Error;
 use rowyard_format::FormatError;
 use rowyard_format::values::write_instant;
+use rowyard_model::write_base64;
 
-use super::json::write_base64;
 use super::{Program, Subject};
 use crate::event::{Event, MILLI};
 use crate::java;

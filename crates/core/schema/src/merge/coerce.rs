@@ -2,9 +2,7 @@
 
 use std::iter::repeat_n;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use rowyard_model::{DataType, write_double, write_float};
+use rowyard_model::{DataType, write_base64, write_double, write_float};
 
 use super::domain::{bytes, characters, holds};
 
@@ -129,11 +127,7 @@ impl Coercion {
                 out.extend_from_slice(b"+00:00");
                 Some(())
             })?,
-            Step::Base64 => {
-                let start = out.len();
-                out.resize(start + base64::encoded_len(value.len(), true)?, 0);
-                STANDARD.encode_slice(value, out.get_mut(start..)?).ok()?;
-            }
+            Step::Base64 => write_base64(value, out),
             Step::Characters { most } => {
                 require(value.len() <= *most || text()?.chars().count() <= *most)?;
                 out.extend_from_slice(value);
