@@ -1,8 +1,8 @@
 //! Dates and times between a cell's text and a count since 1970.
-//!
-//! The calendar is worked out here because PostgreSQL's years go far past a library's 9999.
 
 use std::io::Write;
+
+use rowyard_model::calendar::{date_of, days_of};
 
 use crate::number::parse;
 use crate::output::Append;
@@ -11,24 +11,6 @@ pub(crate) const MILLI: i64 = 1_000_000;
 pub(crate) const MICRO: i64 = 1_000;
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
-/// From 0000-03-01, where a cycle of 400 years starts, to 1970-01-01.
-const EPOCH_DAYS: i64 = 719_468;
-const CYCLE_DAYS: i64 = 146_097;
-
-fn days_of((year, month, day): (i64, i64, i64)) -> i64 {
-    let (year, month) = if month < 3 { (year - 1, month + 9) } else { (year, month - 3) };
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    year * 365 + leap_days + (153 * month + 2) / 5 + day - 1 - EPOCH_DAYS
-}
-
-fn date_of(days: i64) -> (i64, i64, i64) {
-    let guess = ((days + EPOCH_DAYS) * 400).div_euclid(CYCLE_DAYS) + 1;
-    let year = (guess - 2..=guess).rfind(|year| days_of((*year, 3, 1)) <= days).unwrap_or(guess);
-    let since_march = days - days_of((year, 3, 1));
-    let month = (5 * since_march + 2) / 153;
-    let day = since_march - (153 * month + 2) / 5 + 1;
-    if month < 10 { (year, month + 3, day) } else { (year + 1, month - 9, day) }
-}
 
 /// The days of a date that is in the calendar, unlike MySQL's `0000-00-00`.
 fn days(text: &[u8], is_bc: bool) -> Option<i64> {
@@ -37,8 +19,8 @@ fn days(text: &[u8], is_bc: bool) -> Option<i64> {
     days_in_calendar((if is_bc { 1 - year } else { year }, month, day))
 }
 
-pub(crate) fn days_in_calendar(date: (i64, i64, i64)) -> Option<i64> {
-    Some(days_of(date)).filter(|days| date_of(*days) == date)
+pub(crate) fn days_in_calendar((year, month, day): (i64, i64, i64)) -> Option<i64> {
+    days_of(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?)
 }
 
 fn split_era(text: &[u8]) -> (&[u8], bool) {
@@ -132,17 +114,6 @@ pub fn write_instant(nanos: i128, digits: u8, out: &mut Vec<u8>) -> Option<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_calendar_agrees_with_jiff() {
-        let mut date = jiff::civil::date(-801, 1, 1);
-        let first = jiff::civil::date(1970, 1, 1).until(date).unwrap().get_days();
-        for days in (i64::from(first)..).step_by(11).take(120_000) {
-            let parts = (date.year().into(), date.month().into(), date.day().into());
-            assert_eq!((date_of(days), days_of(parts)), (parts, days));
-            date += jiff::SignedDuration::from_hours(11 * 24);
-        }
-    }
 
     #[test]
     fn dates_outside_the_calendar_have_no_count() {

@@ -4,6 +4,7 @@
 pub mod array;
 mod ascii;
 mod batch;
+pub mod calendar;
 mod cell;
 mod change;
 mod convert;

@@ -1,7 +1,6 @@
 //! Version 2 of Iceberg's table format: its types, and the three kinds of file that a table is.
 
 mod avro;
-pub mod calendar;
 pub mod manifest;
 pub mod metadata;
 pub mod partition;

@@ -4,10 +4,13 @@ use std::fmt;
 
 use rowyard_connector::Error;
 use rowyard_model::Cell;
+use rowyard_model::calendar::date_of;
 use serde::{Deserialize, Serialize};
 
-use super::calendar::{MICROS_PER_DAY, MICROS_PER_HOUR, date_of};
 use super::schema::{Schema, Type, integer};
+
+const MICROS_PER_HOUR: i64 = 3_600_000_000;
+pub const MICROS_PER_DAY: i64 = 24 * MICROS_PER_HOUR;
 
 /// A value for each field of a spec.
 pub type Partition = Vec<Option<Vec<u8>>>;

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use rowyard_connector::Error;
+use rowyard_model::calendar::{date_of, days_of};
 use rowyard_model::{Cell, Cells, Column, DataType, Flavor, write_double, write_float};
 use rowyard_schema::Coercion;
 use rowyard_sql_sink::MadeFor;
 
-use crate::format::calendar::{MICROS_PER_DAY, date_of, days_of};
+use crate::format::partition::MICROS_PER_DAY;
 use crate::format::schema::{Field, Type, integer};
 
 const MICRO_DIGITS: u8 = 6;

@@ -1,12 +1,11 @@
 //! Days since 1970 in the proleptic Gregorian calendar, for more years than `jiff` has.
 
-pub const MICROS_PER_HOUR: i64 = 3_600_000_000;
-pub const MICROS_PER_DAY: i64 = 24 * MICROS_PER_HOUR;
 const DAYS_PER_ERA: i64 = 146_097;
 /// From 1 March of year 0. A year that starts in March has its leap day last.
 const DAYS_TO_1970: i64 = 719_468;
 
 /// `None` if there is no such day.
+#[inline]
 pub fn days_of(year: i32, month: u8, day: u8) -> Option<i64> {
     let shifted = i64::from(year) - i64::from(month <= 2);
     let (era, of_era) = (shifted.div_euclid(400), shifted.rem_euclid(400));
@@ -18,6 +17,7 @@ pub fn days_of(year: i32, month: u8, day: u8) -> Option<i64> {
 }
 
 /// The year, month and day.
+#[inline]
 pub fn date_of(days: i64) -> (i64, u8, u8) {
     let days = days + DAYS_TO_1970;
     let (era, of_era) = (days.div_euclid(DAYS_PER_ERA), days.rem_euclid(DAYS_PER_ERA));
