@@ -53,10 +53,7 @@ impl Registry {
     /// The `key` and `value` of each message; `format` is `avro` or `protobuf`.
     #[track_caller]
     pub fn decode(&self, format: &str, topic: &str, messages: &[Message]) -> Vec<Value> {
-        let hex = |part: &Option<Vec<u8>>| match part {
-            Some(bytes) => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
-            None => "-".to_owned(),
-        };
+        let hex = |part: &Option<Vec<u8>>| part.as_ref().map_or("-".to_owned(), hex::encode);
         let lines = messages.iter().map(|it| format!("{} {}\n", hex(&it.key), hex(&it.value)));
         let output = self.client(["decode", format, topic], &lines.collect::<String>());
         output.lines().map(|line| serde_json::from_str(line).expect("a line of JSON")).collect()
@@ -65,10 +62,7 @@ impl Registry {
     /// The Avro messages for lines as `scripts/registry-client encode` takes them.
     #[track_caller]
     pub fn encode(&self, topic: &str, lines: &[String]) -> Vec<Message> {
-        let bytes = |hex: &str| {
-            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).expect("hexadecimal");
-            (hex != "-").then(|| (0..hex.len()).step_by(2).map(byte).collect())
-        };
+        let bytes = |text: &str| (text != "-").then(|| hex::decode(text).expect("hexadecimal"));
         let message = |line: &str| {
             let (key, value) = line.split_once(' ').expect("a key and a value");
             Message { key: bytes(key), value: bytes(value), ..Message::default() }

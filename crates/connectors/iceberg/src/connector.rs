@@ -8,6 +8,7 @@ use rowyard_connector::{
 };
 use rowyard_model::{SinkKind, Stream};
 use rowyard_objects::S3Settings;
+use rowyard_schema::quote_name;
 use rowyard_sql_sink::Policy;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -195,13 +196,16 @@ impl<W: Whereabouts> SinkConnector for IcebergSettings<W> {
         let text = || {
             let (name, table) =
                 (self.settings.name_of(&stream.target)?, definition(stream, &self.settings)?);
-            let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
             let fields = table.schema.fields.iter().map(|field| {
                 let required = if field.required { " NOT NULL" } else { "" };
-                format!("  {} {}{required}", quoted(&field.name), field.kind)
+                format!("  {} {}{required}", quote_name(&field.name), field.kind)
             });
             let key = Vec::from_iter(
-                table.schema.select(&table.schema.identifiers).iter().map(|it| quoted(&it.name)),
+                table
+                    .schema
+                    .select(&table.schema.identifiers)
+                    .iter()
+                    .map(|it| quote_name(&it.name)),
             );
             let key = (!key.is_empty()).then(|| format!("  PRIMARY KEY ({})", key.join(", ")));
             let (lines, parts) =

@@ -245,6 +245,14 @@ pub struct ChangeDelivery {
     pub verbatim: bool,
 }
 
+impl ChangeDelivery {
+    /// A rename is delivered to the old name's target, and then to the new name's.
+    pub fn is_former_name(&self) -> bool {
+        self.change.event.renamed_from.as_ref() == Some(&self.stream.schema.name)
+            && self.stream.merge.is_none()
+    }
+}
+
 /// The start of a table's snapshot, for one target. See [`TableSnapshot`](crate::TableSnapshot).
 #[derive(Clone, Debug)]
 pub struct SnapshotDelivery {

@@ -287,12 +287,6 @@ impl RowWriter<'_> {
         }
     }
 
-    /// The cells pushed to this row so far.
-    #[inline]
-    pub fn pushed(&self) -> Image<'_> {
-        self.rows.cells.slice(self.head.first_cell as usize..self.rows.cells.len())
-    }
-
     /// Adds the row.
     #[inline]
     pub fn finish(self) -> Result<(), WidthError> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use rowyard_model::TableSchema;
+use rowyard_schema::key_names;
 
 use crate::shards::Family;
 
@@ -54,9 +55,5 @@ fn as_shards<'a>(members: &[&'a TableSchema]) -> Option<Shards<'a>> {
 fn are_alike(one: &TableSchema, other: &TableSchema) -> bool {
     let names: HashSet<_> = one.columns.iter().map(|column| &column.name).collect();
     let common = other.columns.iter().filter(|column| names.contains(&column.name)).count();
-    key_names(one).eq(key_names(other)) && common * 2 > one.columns.len().min(other.columns.len())
-}
-
-fn key_names(table: &TableSchema) -> impl Iterator<Item = &str> {
-    table.key().iter().filter_map(|column| Some(&*table.columns.get(*column)?.name))
+    key_names(one) == key_names(other) && common * 2 > one.columns.len().min(other.columns.len())
 }

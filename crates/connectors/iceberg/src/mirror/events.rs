@@ -20,19 +20,13 @@ use crate::table::{Live, Selection};
 const KEEP_ROWS: &str =
     "list `truncate-table` and `drop-table` in `exclude-changes` to keep the rows";
 
-/// A rename is delivered to the old name's target, and then to the new name's.
-fn is_former_name(delivery: &ChangeDelivery) -> bool {
-    delivery.change.event.renamed_from.as_ref() == Some(&delivery.stream.schema.name)
-        && delivery.stream.merge.is_none()
-}
-
 fn empties(delivery: &ChangeDelivery) -> bool {
     matches!(delivery.change.event.kind, DdlKind::TruncateTable | DdlKind::DropTable)
 }
 
 /// Whether a change is no reason to create its target's table.
 pub fn leaves(delivery: &ChangeDelivery) -> bool {
-    is_former_name(delivery) || empties(delivery)
+    delivery.is_former_name() || empties(delivery)
 }
 
 impl Sweep {
@@ -142,7 +136,7 @@ impl Target {
         let is_history = self.cx.settings.is_history();
         let from_database = delivery.change.message().is_none()
             && self.cx.engine.can_snapshot(&stream.source) == Some(true);
-        if is_former_name(delivery) {
+        if delivery.is_former_name() {
             self.leave(stream);
             self.flush()?;
             if from_database || is_history || self.table.is_empty() {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use rowyard_connector::{Error, Login, Secret, TlsMode};
 use rowyard_model::TableName;
+pub use rowyard_schema::quote_name as identifier;
 
 pub use self::error::{ClientError, LOCK_WAIT_TIMEOUT};
 use self::login::{Greeting, Handshake};
@@ -237,11 +238,6 @@ impl Drop for Connection {
         self.packets.patience = Duration::ZERO;
         let _ = self.packets.command(COM_QUIT, &[]);
     }
-}
-
-/// A name in back quotes.
-pub fn identifier(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
 }
 
 /// A table's name with its schema, in back quotes.

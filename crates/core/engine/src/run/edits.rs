@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use rowyard_connector::{Error, StateChange, StateStore};
 use rowyard_model::TableName;
-use rowyard_route::internal::RuleSet;
+use rowyard_route::internal::{RuleSet, some_of};
 
 use super::dispatch::Boundaries;
 use super::shared::{Shared, lock};
@@ -98,12 +98,6 @@ pub struct Affected {
     pub targets: BTreeSet<SinkTarget>,
 }
 
-/// Names the first few.
-pub fn some_of(names: &BTreeSet<String>) -> String {
-    let shown = names.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(", ");
-    if names.len() > 3 { format!("{shown} and {} more", names.len() - 3) } else { shown }
-}
-
 impl Affected {
     pub fn add(&mut self, table: &TableName, targets: &[SinkTarget]) {
         if !targets.is_empty() {
@@ -118,7 +112,8 @@ impl Affected {
 
     fn named(&self) -> Option<(String, String)> {
         let targets = self.targets.iter().map(|(sink, target)| format!("{sink}:{target}"));
-        (!self.targets.is_empty()).then(|| (some_of(&self.tables), some_of(&targets.collect())))
+        let targets = BTreeSet::from_iter(targets);
+        (!targets.is_empty()).then(|| (some_of(self.tables.iter()), some_of(targets.iter())))
     }
 }
 

@@ -287,7 +287,7 @@ fn connect_type(data_type: &DataType) -> Value {
 }
 
 /// The schema of a field with one of Connect's own types.
-pub(super) fn member(name: &str, kind: &str, is_optional: bool) -> Value {
+pub(crate) fn member(name: &str, kind: &str, is_optional: bool) -> Value {
     json!({"type": kind, "optional": is_optional, "field": name})
 }
 

@@ -65,7 +65,7 @@ impl Tables {
         }
         let source = &*batch.source;
         let result = match change.kind {
-            _ if is_former_name(delivery) => match new_name(batch, delivery) {
+            _ if delivery.is_former_name() => match new_name(batch, delivery) {
                 Some(renamed) => self.rename(session, source, (stream, renamed), script),
                 None => self.leave(session, stream, script),
             },
@@ -318,12 +318,6 @@ impl Tables {
 fn unmerged(stream: &Stream) -> Stream {
     let has_origin = |merge: &Merge| merge.origin.is_some();
     Stream { merge: stream.merge.clone().filter(has_origin), ..stream.clone() }
-}
-
-/// A rename is delivered to the old name's target, and then to the new name's.
-fn is_former_name(delivery: &ChangeDelivery) -> bool {
-    delivery.change.event.renamed_from.as_ref() == Some(&delivery.stream.schema.name)
-        && delivery.stream.merge.is_none()
 }
 
 fn new_name<'a>(batch: &'a SinkBatch, former: &ChangeDelivery) -> Option<&'a Stream> {

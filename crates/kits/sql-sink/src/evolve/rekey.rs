@@ -1,7 +1,8 @@
 //! Giving a table that rowyard made the new key of its source.
 
 use rowyard_connector::{Error, SchemaChangeKind};
-use rowyard_model::{ColumnChange, Fill, SchemaChange, Stream, TableSchema};
+use rowyard_model::{ColumnChange, Fill, SchemaChange, Stream};
+use rowyard_schema::key_names;
 
 use super::parts::has_rows;
 use super::shape::new_column;
@@ -15,10 +16,6 @@ use crate::{Alteration, Failure, Table};
 fn key_in(table: &Table, stream: &Stream) -> Option<Vec<usize>> {
     let matched = match_columns(&stream.schema, table);
     stream_key(stream).iter().map(|at| matched[*at]).collect()
-}
-
-fn key_names(schema: &TableSchema) -> Vec<&str> {
-    schema.key().iter().map(|at| schema.columns[*at].name.as_str()).collect()
 }
 
 impl Tables {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use prost::encoding::{encode_varint, encoded_len_varint};
+use rowyard_format::values::negate;
 
 use crate::schema::Datum;
 
@@ -228,10 +229,7 @@ fn count_digits(big_endian: &[u8], room: &mut Vec<u8>) -> i64 {
     room.extend_from_slice(big_endian);
     let mut rest = &mut room[start..];
     if rest.first().is_some_and(|first| *first >= 0x80) {
-        let mut carry = true;
-        for byte in rest.iter_mut().rev() {
-            (*byte, carry) = (!*byte).overflowing_add(u8::from(carry));
-        }
+        negate(rest);
     }
     let mut digits = 0;
     let last = loop {

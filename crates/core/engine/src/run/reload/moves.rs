@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use rowyard_connector::{Error, TopicAdmin, label};
 use rowyard_model::{SinkKind, TableName};
+use rowyard_route::internal::some_of;
 
-use crate::run::edits::some_of;
 use crate::run::lost_targets::LostTarget;
 use crate::run::shared::{Shared, lock};
 use crate::run::snapshots::SinkTarget;
@@ -128,7 +128,7 @@ impl Moves {
             self.rewrites.push(Rewrite { sink: index, topic, tables });
         }
         if !topics.is_empty() {
-            let (topics_named, groups) = (some_of(&topics), request.groups.join(", "));
+            let (topics_named, groups) = (some_of(topics.iter()), request.groups.join(", "));
             self.lines.push(format!("keys move in {topics_named} once {groups} read the old ones"));
             self.held.insert(index, topics);
         }

@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashSet;
 use rowyard_connector::{Error, Finding, Severity, StateChange, StateStore, label};
 use rowyard_model::{Stream, TableName, TableSchema};
+use rowyard_route::internal::some_of;
 
 use super::moves::Moves;
 use super::switch::{Opening, Unchanged, View};
 use crate::run::configs::{Lineage, check_start};
 use crate::run::dispatch::Dispatcher;
-use crate::run::edits::{EditSummary, some_of};
+use crate::run::edits::EditSummary;
 use crate::run::shared::{Shared, lock};
 use crate::run::start;
 use crate::{Control, Monitor, ReloadRequest, Setup, SourceSetup};
@@ -159,8 +160,8 @@ impl Rehearsal<'_> {
         };
         for (verb, some) in [("now reads", &added), ("no longer reads", &left)] {
             if !some.is_empty() && !stays {
-                let names = some.iter().map(|table| table.name.to_string()).collect();
-                let (source, names) = (label("source", &source.name), some_of(&names));
+                let names = BTreeSet::from_iter(some.iter().map(|table| table.name.to_string()));
+                let (source, names) = (label("source", &source.name), some_of(names.iter()));
                 self.lines.push(format!("{source} {verb} {names}"));
             }
         }

@@ -4,6 +4,7 @@ use rowyard_model::{DataType, TableSchema};
 use serde_json::{Map, Value, json};
 
 use super::CLUSTER;
+use crate::debezium::member;
 use crate::ticdc::sanitize;
 use crate::ticdc::types::TidbType;
 
@@ -47,10 +48,6 @@ fn of_messages(name: &str, key: &[Value], mut fields: Vec<Value>) -> [Value; 2] 
         json!({"type": "struct", "name": key_name, "optional": false, "fields": key}),
         json!({"type": "struct", "optional": false, "name": name, "version": 1, "fields": fields}),
     ]
-}
-
-pub(super) fn member(name: &str, kind: &str, is_optional: bool) -> Value {
-    json!({"type": kind, "optional": is_optional, "field": name})
 }
 
 pub(super) fn source() -> Value {
