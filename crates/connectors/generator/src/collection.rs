@@ -3,8 +3,7 @@
 use fastrand::Rng;
 use jiff::Timestamp;
 use rowyard_connector::Error;
-use rowyard_expr::OPERATIONS;
-use rowyard_model::{COLLECTION, Data, Json, Operation, Record};
+use rowyard_model::{COLLECTION, Data, Json, OPERATIONS, Operation, Record};
 
 use crate::settings::GeneratedCollection;
 

@@ -10,7 +10,7 @@ mod template;
 
 pub use error::ExprError;
 pub use sql::{Compiled, Dialect, Expression, RowContext, SelectList};
-pub use template::{OPERATIONS, Piece, Template, parse_go_bool, print_like_go, read_quoted};
+pub use template::{Piece, Template, parse_go_bool, print_like_go, read_quoted};
 
 use error::{Result, invalid};
 

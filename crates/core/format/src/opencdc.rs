@@ -2,17 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use rowyard_model::{Data, Json, JsonMap, Operation, Record};
+use rowyard_model::{Data, Json, JsonMap, OPERATIONS, Record, operation_name};
 
 use crate::error::{FormatError, Result};
 use crate::output::Append;
-
-const OPERATIONS: [(&str, Operation); 4] = [
-    ("create", Operation::Insert),
-    ("update", Operation::Update),
-    ("delete", Operation::Delete),
-    ("snapshot", Operation::Snapshot),
-];
 
 pub(crate) fn read(text: &str) -> Result<Record> {
     let mut fields = members(Some(Json::parse(text.as_bytes())?), "value")?;
@@ -64,9 +57,8 @@ fn read_data(fields: &mut JsonMap, name: &str) -> Result<Data> {
 }
 
 pub(crate) fn write(record: &Record, out: &mut Vec<u8>) {
-    let operation = OPERATIONS.iter().find(|(_, operation)| *operation == record.operation);
     out.put(br#"{"position":"#).base64(&record.position);
-    out.put(br#","operation":"#).string(operation.map_or("", |(name, _)| name));
+    out.put(br#","operation":"#).string(operation_name(record.operation));
     out.put(br#","metadata":"#).join(b"{}", &record.metadata, |(name, value), out| {
         out.string(name).put(b":").string(value);
     });

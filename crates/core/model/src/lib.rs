@@ -44,7 +44,9 @@ pub use json::{Json, JsonMap};
 pub use name::TableName;
 pub use progress::{Offset, Progress, Recipient, is_snapshot_part};
 pub use provenance::{ImageSide, Provenance};
-pub use record::{COLLECTION, Data, HEADER_PREFIX, Record, SCHEMA_NAME};
+pub use record::{
+    COLLECTION, Data, HEADER_PREFIX, OPERATIONS, Record, SCHEMA_NAME, operation_name,
+};
 pub use rows::{Operation, Row, RowWriter, Rows, WidthError};
 pub use schema::{Column, Flavor, TableSchema, UniqueIndex};
 pub use shape::{Shape, SharedPlans};

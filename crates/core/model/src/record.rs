@@ -12,6 +12,19 @@ pub const SCHEMA_NAME: &str = "rowyard.schema";
 /// What precedes a Kafka header's name in a record's metadata.
 pub const HEADER_PREFIX: &str = "kafka.header.";
 
+/// OpenCDC's operations, each at its number less one.
+pub const OPERATIONS: [(&str, Operation); 4] = [
+    ("create", Operation::Insert),
+    ("update", Operation::Update),
+    ("delete", Operation::Delete),
+    ("snapshot", Operation::Snapshot),
+];
+
+/// OpenCDC's name for an operation.
+pub fn operation_name(operation: Operation) -> &'static str {
+    OPERATIONS.iter().find(|(_, known)| *known == operation).map_or("", |(name, _)| name)
+}
+
 /// A record's key or one of its images.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Data {
@@ -49,17 +62,11 @@ impl Data {
 impl Record {
     /// The record as OpenCDC's JSON has it, with bytes in base64.
     pub fn to_opencdc(&self) -> Json {
-        let operation = match self.operation {
-            Operation::Insert => "create",
-            Operation::Update => "update",
-            Operation::Delete => "delete",
-            Operation::Snapshot => "snapshot",
-        };
         let metadata =
             self.metadata.iter().map(|(key, value)| (key.as_str(), Json::String(value.clone())));
         Json::object([
             ("position", Json::String(BASE64.encode(&self.position))),
-            ("operation", Json::String(operation.to_owned())),
+            ("operation", Json::String(operation_name(self.operation).to_owned())),
             ("metadata", Json::object(metadata)),
             ("key", self.key.to_opencdc()),
             (

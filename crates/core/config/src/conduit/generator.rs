@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rowyard_connector::Settings;
-use rowyard_expr::OPERATIONS;
+use rowyard_model::OPERATIONS;
 use serde_json::{Value as Json, json};
 
 use super::ends::Source;

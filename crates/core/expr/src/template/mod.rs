@@ -17,7 +17,6 @@ use rowyard_model::{ImageSide, Json, Record};
 use crate::error::{Result, invalid};
 use exec::MissingKeys;
 pub use lex::read_quoted;
-pub use value::OPERATIONS;
 
 /// A Go `text/template` with Sprig's functions, whose dot is a record.
 #[derive(Clone)]

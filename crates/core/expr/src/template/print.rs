@@ -5,9 +5,9 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use rowyard_model::Json;
+use rowyard_model::{Json, operation_name};
 
-use super::value::{Value, operation_name};
+use super::value::Value;
 use crate::number::parse_big;
 
 /// The value as `%v` prints it.

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rowyard_model::{COLLECTION, Data, HEADER_PREFIX, Json, JsonMap, Operation, Record};
+use rowyard_model::{
+    COLLECTION, Data, HEADER_PREFIX, Json, JsonMap, OPERATIONS, Operation, Record, operation_name,
+};
 
 use super::print;
 use crate::error::{Result, invalid};
@@ -62,20 +64,8 @@ impl std::ops::Deref for Text<'_> {
     }
 }
 
-/// OpenCDC's operations, each at its number less one.
-pub const OPERATIONS: [(&str, Operation); 4] = [
-    ("create", Operation::Insert),
-    ("update", Operation::Update),
-    ("delete", Operation::Delete),
-    ("snapshot", Operation::Snapshot),
-];
-
 pub(super) fn operation_number(operation: Operation) -> i64 {
     OPERATIONS.iter().take_while(|(_, known)| *known != operation).count() as i64 + 1
-}
-
-pub(super) fn operation_name(operation: Operation) -> &'static str {
-    OPERATIONS.iter().find(|(_, known)| *known == operation).map_or("", |(name, _)| name)
 }
 
 impl<'a> From<&'a Json> for Value<'a> {

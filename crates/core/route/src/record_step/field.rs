@@ -1,8 +1,8 @@
 //! References to parts of a record.
 
-use rowyard_expr::{OPERATIONS, read_quoted};
+use rowyard_expr::read_quoted;
 use rowyard_model::json::MAX_DEPTH;
-use rowyard_model::{Data, Json, JsonMap, Operation, Record};
+use rowyard_model::{Data, Json, JsonMap, OPERATIONS, Operation, Record};
 
 use super::{RecordError, Result, failure};
 

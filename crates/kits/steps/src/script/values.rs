@@ -8,9 +8,8 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use rowyard_expr::OPERATIONS;
 use rowyard_model::json::MAX_DEPTH;
-use rowyard_model::{Data, ImageSide, Json, JsonMap, Record};
+use rowyard_model::{Data, ImageSide, Json, JsonMap, OPERATIONS, Record, operation_name};
 use rquickjs::function::IntoArgs;
 use rquickjs::object::Property;
 use rquickjs::{
@@ -45,9 +44,8 @@ impl<'js> Exchange<'js> {
 
     pub fn give(&mut self, record: &Record) -> Result<Object<'js>> {
         let given: Object<'js> = self.help("record", ())?;
-        let operation = OPERATIONS.iter().find(|(_, known)| *known == record.operation);
         given.set("Position", TypedArray::<u8>::new_copy(self.ctx.clone(), &record.position)?)?;
-        given.set("Operation", operation.map_or("", |(name, _)| *name))?;
+        given.set("Operation", operation_name(record.operation))?;
         let metadata: Object<'js> = given.get("Metadata")?;
         for (key, value) in &record.metadata {
             define(&metadata, key, value.as_str().into_js(&self.ctx)?)?;
