@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use rowyard_connector::{Error, ErrorKind, SinkContext};
+use rowyard_connector::{Error, ErrorKind, SinkContext, retrying};
 use rowyard_objects::{Place, S3Settings, Store};
 
 use crate::lock;
@@ -29,13 +29,9 @@ impl Patience {
     }
 
     pub fn retrying<T>(&self, mut action: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-        let mut attempt = 0u32;
-        loop {
-            match action() {
-                Err(error) => self.wait(error, attempt)?,
-                done => return done,
-            }
-            attempt = attempt.saturating_add(1);
+        match &self.0 {
+            Some(cx) => retrying(&**cx, action),
+            None => action(),
         }
     }
 }

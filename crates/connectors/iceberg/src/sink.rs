@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rowyard_connector::{Error, Owner, Sink, SinkBatch, SinkContext, SourcePartitions};
 use rowyard_model::{Offset, Progress};
+use rowyard_objects::in_parallel;
 use rowyard_sql_sink::{Records, Work};
 
 use crate::catalog::Catalog;
@@ -16,8 +16,8 @@ use crate::mirror::{Context, Mirror, Target};
 use crate::settings::Settings;
 use crate::table::{Shared, Table};
 
-/// How many tables are committed at once, as each mostly waits for servers.
-const WORKERS: usize = 8;
+/// The name of the threads that commit tables, and how many do so at once.
+const WORKERS: (&str, usize) = ("iceberg", 8);
 /// Upkeep begins nothing new after a quarter of the interval, or after this if that is longer.
 const LEAST_UPKEEP: Duration = Duration::from_secs(1);
 
@@ -32,29 +32,6 @@ pub struct IcebergSink {
     moves: BTreeMap<Arc<str>, BTreeMap<String, Option<Offset>>>,
     /// There is more to commit than bare progress, which waits for the next rows.
     has_news: bool,
-}
-
-/// Does `work` for every item, and returns the first error.
-fn in_parallel<T: Send>(
-    items: Vec<T>,
-    work: impl Fn(T) -> Result<(), Error> + Sync,
-) -> Result<(), Error> {
-    let (helpers, items) =
-        (items.len().min(WORKERS).saturating_sub(1), Mutex::new(items.into_iter()));
-    let drain = || {
-        let result = std::iter::from_fn(|| lock(&items).next()).try_for_each(&work);
-        result.inspect_err(|_| lock(&items).by_ref().for_each(drop))
-    };
-    thread::scope(|scope| {
-        // Whatever a thread that cannot start would have done is left to the others.
-        let spawn =
-            |_| thread::Builder::new().name("iceberg".into()).spawn_scoped(scope, drain).ok();
-        let helpers = Vec::from_iter((0..helpers).filter_map(spawn));
-        let ended = || Err(Error::fatal("a thread that writes tables has ended"));
-        helpers
-            .into_iter()
-            .fold(drain(), |result, it| result.and(it.join().unwrap_or_else(|_| ended())))
-    })
 }
 
 impl IcebergSink {
@@ -72,7 +49,7 @@ impl IcebergSink {
         let (shared, summary) = (Arc::new(shared), journal.summary());
         let (record, has_lost) = (&mut journal.record, Mutex::new(false));
         shared.begin(record.commit);
-        in_parallel(Vec::from_iter(&mut record.tables), |(table, notes)| {
+        in_parallel(WORKERS, Vec::from_iter(&mut record.tables), |(table, notes)| {
             let name = self.settings.name_of(table)?;
             let mut loaded = self.catalog.load(&name, None)?;
             if let Some((version, change)) = loaded.clone().zip(record.changes.get(table)) {
@@ -111,7 +88,7 @@ impl IcebergSink {
         let Some((journal, mirror)) = &mut self.claimed else { return Ok(()) };
         mirror.forget_plans();
         let changes = Mutex::new(BTreeMap::new());
-        in_parallel(in_use(&mut mirror.targets), |target| {
+        in_parallel(WORKERS, in_use(&mut mirror.targets), |target| {
             let name = target.table.name.to_string();
             let change = target.prepare().map_err(|error| error.table(&name))?;
             lock(&changes).extend(change.map(|change| (name, change)));
@@ -135,7 +112,7 @@ impl IcebergSink {
         journal.store()?;
 
         let summary = journal.summary();
-        in_parallel(in_use(&mut mirror.targets), |target| {
+        in_parallel(WORKERS, in_use(&mut mirror.targets), |target| {
             target.publish(&summary).map_err(|error| error.table(&target.table.name))
         })?;
         journal.record.changes.clear();
@@ -151,7 +128,7 @@ impl IcebergSink {
             mirror.targets.iter_mut().filter(|it| !it.is_in_use && it.wants_upkeep()),
         );
         due.sort_by_key(|target| target.tended);
-        in_parallel(due, |target| {
+        in_parallel(WORKERS, due, |target| {
             if Instant::now() < until
                 && let Err(error) = target.tend(until)
             {

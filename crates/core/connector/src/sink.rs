@@ -8,7 +8,7 @@ use rowyard_model::{
     Commit, Content, Delivered, Progress, RecordDelivery, SchemaChange, Sourced, TableName,
 };
 
-use crate::{Error, Owner, StateChange};
+use crate::{Error, ErrorKind, Owner, StateChange};
 
 /// Some of a source's source partitions.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -179,4 +179,19 @@ pub trait SinkContext: Send + Sync {
 
     /// Counts values or events that a setting told the sink to replace or leave out.
     fn count_altered(&self, reason: &'static str, count: u64);
+}
+
+/// Repeats `work` until it succeeds, fails for good, or the run ends.
+pub fn retrying<T>(
+    cx: &dyn SinkContext,
+    mut work: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut attempt = 0u32;
+    loop {
+        match work() {
+            Err(error) if error.kind() == ErrorKind::Retryable => cx.retry(error, attempt)?,
+            result => return result,
+        }
+        attempt = attempt.saturating_add(1);
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowyard_connector::{Error, ErrorKind, SinkContext};
+use rowyard_connector::{Error, SinkContext, retrying};
 use rowyard_format::FormatError;
 use rowyard_model::{Header, PartitionChoice};
 use rowyard_route::internal::murmur2;
@@ -52,16 +52,7 @@ impl Compiler<'_> {
     pub fn compile(self, record: Record, event: &Event<'_>) -> Result<Compiled, Error> {
         let subject = |part| Subject { topic: &record.topic, part, registry: self.registry };
         let part = |converter: &Converter, node: &Node, part| {
-            let mut attempt = 0;
-            loop {
-                match converter.compile(node, subject(part)) {
-                    Err(error) if error.kind() == ErrorKind::Retryable => {
-                        self.cx.retry(error, attempt)?
-                    }
-                    result => return result,
-                }
-                attempt = attempt.saturating_add(1);
-            }
+            retrying(self.cx, || converter.compile(node, subject(part)))
         };
         let (mut headers, mut varying) = (Vec::new(), Vec::new());
         for (name, node) in &record.headers {

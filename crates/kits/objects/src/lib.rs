@@ -1,12 +1,14 @@
 //! Whole objects in a folder or in S3.
 
 mod folder;
+mod parallel;
 mod place;
 mod s3;
 mod settings;
 
 use std::ops::Range;
 
+pub use parallel::in_parallel;
 pub use place::Place;
 use rowyard_connector::Error;
 pub use settings::S3Settings;
