@@ -19,10 +19,6 @@ use crate::value::Charsets;
 
 const DAY_SECONDS: f64 = 86_400.0;
 
-fn finding(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { severity, problem: problem.into(), fix: fix.into() }
-}
-
 /// The statement that changes a setting for good, as far as the server has one.
 fn set(server: &ServerInfo, assignment: &str) -> String {
     if server.mariadb || server.variable("version").starts_with("5.") {
@@ -36,10 +32,10 @@ fn without_row_log(server: &ServerInfo) -> Option<Finding> {
     let format = server.variable("binlog_format");
     if server.variable("log_bin") != "ON" {
         let fix = "start the server with --log-bin and --binlog-format=ROW";
-        Some(finding(Severity::Error, "the server keeps no binary log", fix))
+        Some(Finding::new(Severity::Error, "the server keeps no binary log", fix))
     } else if format != "ROW" {
         let problem = format!("binlog_format is {format}, so the log lacks the changed rows");
-        Some(finding(Severity::Error, problem, set(server, "binlog_format = 'ROW'")))
+        Some(Finding::new(Severity::Error, problem, set(server, "binlog_format = 'ROW'")))
     } else {
         None
     }
@@ -73,7 +69,7 @@ fn left_out_of_log(schemas: BTreeSet<&str>, only: &str, ignored: &str) -> Vec<Fi
     let left_out = |schema| {
         let fix = "leave it out of `tables`, or restart the server without --binlog-do-db and \
                    --binlog-ignore-db";
-        finding(Severity::Error, format!("the server logs no changes of {schema}"), fix)
+        Finding::new(Severity::Error, format!("the server logs no changes of {schema}"), fix)
     };
     schemas.into_iter().filter(is_left_out).map(left_out).collect()
 }
@@ -88,7 +84,7 @@ fn unlogged_replication(server: &ServerInfo, connection: &mut Connection) -> Opt
     let channels = status.or_else(|_| connection.rows("SHOW SLAVE STATUS")).ok()?;
     channels.into_iter().map(texts::<12>).find(|[.., is_applying]| is_applying == "Yes")?;
     let problem = "this replica does not log the changes that it replicates";
-    Some(finding(Severity::Error, problem, "restart it with --log-slave-updates"))
+    Some(Finding::new(Severity::Error, problem, "restart it with --log-slave-updates"))
 }
 
 pub struct Inspection<'a> {
@@ -122,7 +118,7 @@ impl Inspection<'_> {
             findings.extend(self.table(table, &account)?);
         }
         findings.extend(self.untracked.iter().map(|(name, reason)| {
-            finding(
+            Finding::new(
                 Severity::Error,
                 format!("{name} cannot be read: {reason}"),
                 "leave it out of `tables`",
@@ -137,7 +133,7 @@ impl Inspection<'_> {
         let server = self.server;
         let mut findings = Vec::new();
         let mut warn = |problem: String, assignment: &str| {
-            findings.push(finding(Severity::Warning, problem, set(server, assignment)));
+            findings.push(Finding::new(Severity::Warning, problem, set(server, assignment)));
         };
         let image = server.variable("binlog_row_image");
         if !matches!(image, "FULL" | "FULL_NODUP") {
@@ -153,7 +149,7 @@ impl Inspection<'_> {
             warn(problem, "binlog_expire_logs_seconds = 604800");
         }
         if !server.has_gtids() {
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Warning,
                 "without GTIDs capture cannot follow a failover, and snapshots briefly lock tables",
                 "SET PERSIST enforce_gtid_consistency = ON; then step gtid_mode through \
@@ -163,7 +159,7 @@ impl Inspection<'_> {
         let own_id = self.settings.server_id.map(|id| id.to_string());
         if own_id.as_deref() == Some(server.variable("server_id")) {
             let problem = "server-id is the id of the server itself";
-            findings.push(finding(Severity::Warning, problem, "leave server-id out"));
+            findings.push(Finding::new(Severity::Warning, problem, "leave server-id out"));
         }
         findings
     }
@@ -172,7 +168,7 @@ impl Inspection<'_> {
     fn log_access(&mut self, account: &str) -> Result<Vec<Finding>, Error> {
         let denied = |what: &str, privilege: &str| {
             let fix = format!("GRANT {privilege} ON *.* TO {account};");
-            finding(Severity::Error, format!("this user may not {what}"), fix)
+            Finding::new(Severity::Error, format!("this user may not {what}"), fix)
         };
         let mut findings = Vec::new();
         match server::log_status(self.connection) {
@@ -205,7 +201,7 @@ impl Inspection<'_> {
         let (name, quoted) = (&table.schema.name, table_identifier(&table.schema.name));
         let mut findings = Vec::new();
         let mut refuse = |problem: &str, fix: String| {
-            findings.push(finding(Severity::Error, format!("{name}: {problem}"), fix));
+            findings.push(Finding::new(Severity::Error, format!("{name}: {problem}"), fix));
         };
         if let Err(error) = check_supported(table) {
             refuse(error.cause(), format!("ALTER TABLE {quoted} DROP SYSTEM VERSIONING;"));
@@ -228,7 +224,7 @@ impl Inspection<'_> {
             },
         }
         for column in table.schema.columns.iter().filter(|c| may_have_lost_labels(&c.data_type)) {
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Warning,
                 format!(
                     "a label of {name}.{} has a `?`, which is also how the server shows an emoji",
@@ -238,7 +234,7 @@ impl Inspection<'_> {
             ));
         }
         if table.schema.key().is_empty() {
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Warning,
                 format!(
                     "{name} has no key, so its snapshot holds up the log, and after an interruption \
@@ -262,7 +258,7 @@ impl Inspection<'_> {
             );
             let fix =
                 "if that is too much load, change the rows explicitly and drop the key's action";
-            Some(finding(Severity::Note, problem, fix))
+            Some(Finding::new(Severity::Note, problem, fix))
         });
         let hidden = self.cascades.hidden_parents().map(|name| {
             let problem = format!(
@@ -270,7 +266,7 @@ impl Inspection<'_> {
                  other tables' changes cascade to it"
             );
             let fix = format!("GRANT SELECT ON {} TO {account};", table_identifier(name));
-            finding(Severity::Warning, problem, fix)
+            Finding::new(Severity::Warning, problem, fix)
         });
         snapshotted.chain(hidden).collect()
     }
@@ -288,6 +284,6 @@ impl Inspection<'_> {
         };
         let grants =
             format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account};{on_schemas}");
-        finding(Severity::Note, "the least privileges that capture needs", grants)
+        Finding::new(Severity::Note, "the least privileges that capture needs", grants)
     }
 }

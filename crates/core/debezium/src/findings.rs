@@ -36,11 +36,7 @@ impl Options {
             );
             if let Err(error) = record.and_then(|record| self.transforms.apply(record, &mut run)) {
                 let problem = format!("table {}: {}", stream.table, error.cause);
-                findings.push(Finding {
-                    severity: Severity::Error,
-                    problem,
-                    fix: error.remedy.to_owned(),
-                });
+                findings.push(Finding::new(Severity::Error, problem, error.remedy));
             }
             masked.append(&mut run.masked);
             let reading = Reading { options: self, flavor: table.flavor, is_snapshot: false };

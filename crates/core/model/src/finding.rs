@@ -18,3 +18,9 @@ pub struct Finding {
     /// What to do, as SQL where SQL does it.
     pub fix: String,
 }
+
+impl Finding {
+    pub fn new(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity, problem: problem.into(), fix: fix.into() }
+    }
+}

@@ -128,8 +128,13 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// The remaining fields, as text.
+    pub fn texts(mut self) -> Parsed<TextRow> {
+        let mut row = Vec::new();
+        while !self.0.is_empty() {
+            row.push(self.field()?.map(|field| String::from_utf8_lossy(field).into_owned()));
+        }
+        Ok(row)
     }
 }
 
@@ -173,12 +178,8 @@ impl Connection {
     /// The rows of every statement, as text.
     pub fn rows(&mut self, sql: impl AsRef<[u8]>) -> Result<Vec<TextRow>, ClientError> {
         let mut rows = Vec::new();
-        self.each_row(sql, |mut fields| {
-            let mut row = Vec::new();
-            while !fields.is_empty() {
-                row.push(fields.field()?.map(|field| String::from_utf8_lossy(field).into_owned()));
-            }
-            rows.push(row);
+        self.each_row(sql, |fields| {
+            rows.push(fields.texts()?);
             Ok(())
         })?;
         Ok(rows)

@@ -167,13 +167,7 @@ impl Connection for Session {
         each: &mut dyn FnMut(TextRow) -> Result<(), Error>,
     ) -> Result<(), Failure> {
         self.check_size(sql)?;
-        let result = self.connection.each_row(sql, |mut fields| {
-            let mut row = Vec::new();
-            while !fields.is_empty() {
-                row.push(fields.field()?.map(|field| String::from_utf8_lossy(field).into_owned()));
-            }
-            Ok(each(row)?)
-        });
+        let result = self.connection.each_row(sql, |fields| Ok(each(fields.texts()?)?));
         result.map(drop).map_err(|error| self.failure(error))
     }
 
@@ -259,12 +253,6 @@ impl Connection for Session {
             ),
         ];
         let found = checks.into_iter().filter(|(found, ..)| *found);
-        Ok(found
-            .map(|(_, severity, problem, fix)| Finding {
-                severity,
-                problem: problem.to_owned(),
-                fix: fix.to_owned(),
-            })
-            .collect())
+        Ok(found.map(|(_, severity, problem, fix)| Finding::new(severity, problem, fix)).collect())
     }
 }

@@ -303,12 +303,6 @@ impl Connection for Session {
             ),
         ];
         let found = checks.into_iter().filter(|(found, ..)| *found);
-        Ok(found
-            .map(|(_, severity, problem, fix)| Finding {
-                severity,
-                problem: problem.to_owned(),
-                fix,
-            })
-            .collect())
+        Ok(found.map(|(_, severity, problem, fix)| Finding::new(severity, problem, fix)).collect())
     }
 }

@@ -208,10 +208,6 @@ impl Inspector {
     }
 }
 
-fn finding(severity: Severity, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { severity, problem: problem.into(), fix: fix.into() }
-}
-
 impl Inspector {
     fn replication_findings(&mut self) -> Result<Vec<Finding>, Error> {
         let (user, database) =
@@ -220,7 +216,7 @@ impl Inspector {
         if let Err(error) = Wire::replication(&self.endpoint, "rowyard check") {
             let fix =
                 format!("ALTER ROLE {user} REPLICATION; and see that max_wal_senders leaves room");
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Error,
                 format!("a replication connection is refused: {}", error.cause()),
                 fix,
@@ -240,7 +236,7 @@ impl Inspector {
         if slot.is_none() && slots_left != "t" {
             let fix =
                 "drop an unused slot, or ALTER SYSTEM SET max_replication_slots higher and restart";
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Warning,
                 "no replication slot is free, so a first run would fail",
                 fix,
@@ -252,7 +248,7 @@ impl Inspector {
         let truncations = self.publication.truncation_gap();
         findings.extend(truncations.map(|error| error.finding(Severity::Warning)));
         if !self.publication.exists() && may_create != "t" {
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Error,
                 "the user cannot create a publication",
                 format!("GRANT CREATE ON DATABASE {database} TO {user};"),
@@ -260,7 +256,7 @@ impl Inspector {
         }
         if keeps_all == "t" {
             let problem = "while the pipeline is stopped, its slot keeps the log without limit";
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Note,
                 problem,
                 "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; or watch the slot",
@@ -318,7 +314,7 @@ impl Inspector {
             ];
             let failed = checks.into_iter().filter(|(fails, ..)| *fails);
             findings.extend(failed.map(|(_, severity, problem, fix)| {
-                finding(severity, format!("{} {problem}", table.name), fix)
+                Finding::new(severity, format!("{} {problem}", table.name), fix)
             }));
         }
         let is_foreign = |table: &&&Listed| !table.is_owned && !members.contains_key(&table.oid);
@@ -333,7 +329,7 @@ impl Inspector {
             let is_free = !publication.exists() && !publication.name.is_empty();
             let name = if is_free { &publication.name } else { "rowyard" };
             let creation = publication.creation(name, &Vec::from_iter(fit));
-            findings.push(finding(
+            findings.push(Finding::new(
                 Severity::Error,
                 format!("the user does not own, and so cannot publish, {}", foreign.join(", ")),
                 format!("as a superuser or their owner, {creation} and set `publication: {name}`"),

@@ -15,7 +15,7 @@ pub(crate) use logical::Logical;
 pub(crate) use read::Reader;
 use rowyard_model::DataType;
 use rowyard_model::json::{Slice, is_debezium_placeholder};
-pub(crate) use schema::{TYPED_ISO, member, split_labels, type_schema};
+pub(crate) use schema::{TYPED_ISO, join_labels, member, split_labels, type_schema};
 pub(crate) use write::Writer;
 
 /// What Debezium sends for a value that it does not have, as text and as bytes.

@@ -182,6 +182,10 @@ fn read_named(field: &Value, flavor: Flavor) -> Option<(Logical, DataType)> {
     })
 }
 
+pub(crate) fn join_labels(labels: &[String]) -> String {
+    Vec::from_iter(labels.iter().map(|label| label.replace(',', r"\,"))).join(",")
+}
+
 pub(crate) fn split_labels(allowed: &str) -> Vec<String> {
     let labels = allowed.replace(r"\,", "\0");
     labels.split(',').filter(|_| !allowed.is_empty()).map(|l| l.replace('\0', ",")).collect()
@@ -241,8 +245,7 @@ fn connect_type(data_type: &DataType) -> Value {
         json!({"type": "bytes", "name": DECIMAL, "version": 1, "parameters": parameters})
     };
     let labelled = |name, labels: &[String]| {
-        let labels: Vec<_> = labels.iter().map(|label| label.replace(',', r"\,")).collect();
-        with(named("string", name), "parameters", json!({"allowed": labels.join(",")}))
+        with(named("string", name), "parameters", json!({"allowed": join_labels(labels)}))
     };
     match data_type {
         DataType::Bool | DataType::Bit { length: 1 } => plain("boolean"),

@@ -4,7 +4,7 @@ use rowyard_model::{DataType, TableSchema};
 use serde_json::{Map, Value, json};
 
 use super::CLUSTER;
-use crate::debezium::member;
+use crate::debezium::{join_labels, member};
 use crate::ticdc::sanitize;
 use crate::ticdc::types::TidbType;
 
@@ -88,10 +88,7 @@ pub(super) fn source() -> Value {
 
 fn field(table: &TableSchema, position: usize, is_extended: bool) -> Value {
     let column = &table.columns[position];
-    let allowed = |labels: &[String]| {
-        let labels: Vec<_> = labels.iter().map(|label| label.replace(',', r"\,")).collect();
-        Some(json!({"allowed": labels.join(",")}))
-    };
+    let allowed = |labels: &[String]| Some(json!({"allowed": join_labels(labels)}));
     let (kind, name, parameters) = match &column.data_type {
         DataType::Bool => ("int16", "", None),
         DataType::Int { bytes, unsigned } => match bytes + u8::from(*unsigned) {

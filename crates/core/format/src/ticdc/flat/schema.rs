@@ -4,7 +4,7 @@ use rowyard_model::{Column, DataType, TableName};
 use serde_json::{Value, json};
 
 use super::{BEFORE, COMMIT_MILLIS, COMMIT_TS, Encoding, OPERATION};
-use crate::debezium::split_labels;
+use crate::debezium::{join_labels, split_labels};
 use crate::ticdc::types::TidbType;
 use crate::ticdc::{TicdcSettings, sanitize};
 use crate::type_name;
@@ -125,8 +125,7 @@ pub(super) fn write_type(column: &Column, settings: &TicdcSettings) -> (Value, E
         (json!({"type": kind, PARAMETERS: {name: value, "tidb_type": tidb_type}}), encoding)
     };
     let labelled = |tidb_type, labels: &[String]| {
-        let labels: Vec<_> = labels.iter().map(|label| label.replace(',', r"\,")).collect();
-        with("string", tidb_type, ("allowed", labels.join(",")), Encoding::Sized)
+        with("string", tidb_type, ("allowed", join_labels(labels)), Encoding::Sized)
     };
     match &column.data_type {
         DataType::Int { bytes: 8, unsigned: true } if settings.unsigned_as_text == Some(true) => {
