@@ -4,6 +4,7 @@
 pub mod array;
 mod ascii;
 mod batch;
+pub mod calendar;
 mod cell;
 mod change;
 mod convert;
@@ -12,6 +13,7 @@ mod details;
 mod finding;
 mod hidden;
 mod identity;
+pub mod java;
 pub mod json;
 mod name;
 mod progress;
@@ -42,7 +44,9 @@ pub use json::{Json, JsonMap};
 pub use name::TableName;
 pub use progress::{Offset, Progress, Recipient, is_snapshot_part};
 pub use provenance::{ImageSide, Provenance};
-pub use record::{COLLECTION, Data, HEADER_PREFIX, Record, SCHEMA_NAME};
+pub use record::{
+    COLLECTION, Data, HEADER_PREFIX, OPERATIONS, Record, SCHEMA_NAME, operation_name,
+};
 pub use rows::{Operation, Row, RowWriter, Rows, WidthError};
 pub use schema::{Column, Flavor, TableSchema, UniqueIndex};
 pub use shape::{Shape, SharedPlans};
@@ -52,4 +56,4 @@ pub use statement::{
     ColumnDescription, Statement, StatementScope, Statements, Subject, TableChange,
     TableChangeKind, TableDescription,
 };
-pub use types::{DataType, write_double, write_float, write_hex};
+pub use types::{DataType, write_base64, write_double, write_float, write_hex};

@@ -4,6 +4,7 @@ use rowyard_model::{DataType, TableSchema};
 use serde_json::{Map, Value, json};
 
 use super::CLUSTER;
+use crate::debezium::{join_labels, member};
 use crate::ticdc::sanitize;
 use crate::ticdc::types::TidbType;
 
@@ -49,10 +50,6 @@ fn of_messages(name: &str, key: &[Value], mut fields: Vec<Value>) -> [Value; 2] 
     ]
 }
 
-pub(super) fn member(name: &str, kind: &str, is_optional: bool) -> Value {
-    json!({"type": kind, "optional": is_optional, "field": name})
-}
-
 pub(super) fn source() -> Value {
     let snapshot = json!({
         "type": "string",
@@ -91,10 +88,7 @@ pub(super) fn source() -> Value {
 
 fn field(table: &TableSchema, position: usize, is_extended: bool) -> Value {
     let column = &table.columns[position];
-    let allowed = |labels: &[String]| {
-        let labels: Vec<_> = labels.iter().map(|label| label.replace(',', r"\,")).collect();
-        Some(json!({"allowed": labels.join(",")}))
-    };
+    let allowed = |labels: &[String]| Some(json!({"allowed": join_labels(labels)}));
     let (kind, name, parameters) = match &column.data_type {
         DataType::Bool => ("int16", "", None),
         DataType::Int { bytes, unsigned } => match bytes + u8::from(*unsigned) {
