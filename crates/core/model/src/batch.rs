@@ -1,12 +1,11 @@
 use std::sync::Arc;
 
+use crate::rows::BATCH_BYTES;
 use crate::{
     Commit, Header, LogDetails, Message, MessageFormat, Progress, Record, Rows, SchemaChange,
     SourceInfo, TableSchema,
 };
 
-/// A source hands over its batch at the first transaction's end after it holds this much.
-pub const BATCH_BYTES: usize = 256 << 10;
 /// Within a transaction it goes on until this; one event may take it further.
 pub const OPEN_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 

@@ -173,7 +173,7 @@ impl RowConverter {
 
     /// The type of a column whose every value so far was null.
     pub fn untyped() -> DataType {
-        DataType::Other("null".to_owned())
+        DataType::untyped()
     }
 
     /// Appends `record` to `rows` as a row of `table`, whose key is the record's key fields.

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{Cell, Column, DataType, Image, RowConverter, TableSchema};
+use crate::{Cell, Column, DataType, Image, TableSchema};
 
 /// One of a change's two images.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -65,7 +65,7 @@ impl Provenance {
     /// The column whose values a field holds, unless a step has changed them.
     pub fn column(&self, field: &str) -> Option<&Column> {
         let column = self.table.as_ref()?.columns.get(self.position(field)?)?;
-        (column.data_type != RowConverter::untyped()).then_some(column)
+        (column.data_type != DataType::untyped()).then_some(column)
     }
 
     pub(crate) fn document(&self, side: ImageSide, field: &str) -> Option<&[u8]> {

@@ -7,6 +7,9 @@ use crate::cell::Span;
 use crate::details::RowDetails;
 use crate::{Cells, Header, Image, Message, MessageFormat, Recipient, SourceInfo, TableSchema};
 
+/// A source hands over its batch at the first transaction's end after it holds this much.
+pub const BATCH_BYTES: usize = 256 << 10;
+
 /// What happened to a row.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum Operation {
@@ -84,7 +87,7 @@ pub struct Rows {
 impl Rows {
     /// An empty list with room for as much as `self` holds, to be the next batch.
     pub fn successor(&self) -> Self {
-        let room = |used: usize| (used + used / 8).min(2 * crate::BATCH_BYTES);
+        let room = |used: usize| (used + used / 8).min(2 * BATCH_BYTES);
         Self {
             groups: Vec::with_capacity(room(self.groups.len())),
             heads: Vec::with_capacity(room(self.heads.len())),
@@ -227,7 +230,7 @@ impl Rows {
         self.heads.is_empty()
     }
 
-    /// The memory in use, to be compared with [`BATCH_BYTES`](crate::BATCH_BYTES).
+    /// The memory in use, to be compared with [`BATCH_BYTES`].
     #[inline]
     pub fn bytes(&self) -> usize {
         self.cells.bytes()

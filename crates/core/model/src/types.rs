@@ -66,6 +66,11 @@ pub enum DataType {
 }
 
 impl DataType {
+    /// That of a column whose every value so far was null.
+    pub(crate) fn untyped() -> Self {
+        Self::Other("null".to_owned())
+    }
+
     /// A signed 32-bit integer.
     pub const INT: Self = Self::Int { bytes: 4, unsigned: false };
     /// A signed 64-bit integer.

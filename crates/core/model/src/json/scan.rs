@@ -317,3 +317,36 @@ impl<'a> Scanner<'a> {
         Ok(unit as u16)
     }
 }
+
+impl Slice {
+    /// A string's content, or the JSON text of anything else.
+    #[inline]
+    pub fn text(self, document: &str) -> Cow<'_, str> {
+        if self.kind != Kind::Escaped {
+            return Cow::Borrowed(document.get(self.range()).unwrap_or_default());
+        }
+        let mut text = String::with_capacity(self.range().len());
+        self.pieces(document, |piece| text.push_str(piece));
+        Cow::Owned(text)
+    }
+
+    /// Hands over [`text`](Self::text) in pieces, allocating nothing.
+    #[inline]
+    pub fn pieces(self, document: &str, mut piece: impl FnMut(&str)) {
+        if self.kind == Kind::Escaped {
+            // The scanner that made this slice has checked every escape.
+            let _ = Scanner::inside(document, self.start).unescape(piece);
+        } else {
+            piece(document.get(self.range()).unwrap_or_default());
+        }
+    }
+
+    /// Whether [`text`](Self::text) is `expected`.
+    #[inline]
+    pub fn is(self, document: &str, expected: &str) -> bool {
+        match self.kind {
+            Kind::Escaped => self.text(document) == expected,
+            _ => self.bytes(document) == expected.as_bytes(),
+        }
+    }
+}

@@ -1,7 +1,4 @@
-use std::borrow::Cow;
 use std::ops::Range;
-
-use super::Scanner;
 
 /// What a [`Slice`] holds.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -52,36 +49,5 @@ impl Slice {
     pub fn json(self, document: &str) -> &str {
         let quote = usize::from(self.is_string());
         document.get(self.start - quote..self.end + quote).unwrap_or_default()
-    }
-
-    /// A string's content, or the JSON text of anything else.
-    #[inline]
-    pub fn text(self, document: &str) -> Cow<'_, str> {
-        if self.kind != Kind::Escaped {
-            return Cow::Borrowed(document.get(self.range()).unwrap_or_default());
-        }
-        let mut text = String::with_capacity(self.range().len());
-        self.pieces(document, |piece| text.push_str(piece));
-        Cow::Owned(text)
-    }
-
-    /// Hands over [`text`](Self::text) in pieces, allocating nothing.
-    #[inline]
-    pub fn pieces(self, document: &str, mut piece: impl FnMut(&str)) {
-        if self.kind == Kind::Escaped {
-            // The scanner that made this slice has checked every escape.
-            let _ = Scanner::inside(document, self.start).unescape(piece);
-        } else {
-            piece(document.get(self.range()).unwrap_or_default());
-        }
-    }
-
-    /// Whether [`text`](Self::text) is `expected`.
-    #[inline]
-    pub fn is(self, document: &str, expected: &str) -> bool {
-        match self.kind {
-            Kind::Escaped => self.text(document) == expected,
-            _ => self.bytes(document) == expected.as_bytes(),
-        }
     }
 }
