@@ -8,7 +8,7 @@ use rowyard_model::DataType;
 
 use super::kind::{Kind, Operand};
 use super::rules::Rules;
-use super::{calendar, nested, print};
+use super::{calendar, lists, print};
 use crate::error::{Result, invalid};
 use crate::number::Decimal;
 use crate::sql::cast::Failure;
@@ -103,7 +103,7 @@ impl Cast {
             (Value::List(list), _) if to.has_class_of(from) => {
                 let kinds = from.parts().iter().zip(to.parts()).cycle();
                 let items = list.items.iter().zip(kinds);
-                nested::list(items.map(|(item, (from, to))| self.apply(item, from, to)))?
+                lists::list(items.map(|(item, (from, to))| self.apply(item, from, to)))?
             }
             (Value::Text(bytes), Kind::Text) if str::from_utf8(bytes).is_err() => {
                 return Err(invalid!("a value cannot be converted to UTF-8 text"));
@@ -271,4 +271,12 @@ fn sized(number: &Decimal, size: Option<(u32, u32)>) -> Option<Value<'static>> {
 pub(super) fn fitted(number: &Decimal, precision: u32, scale: u32) -> Option<Value<'static>> {
     let rounded = number.round(scale as i32, RoundingMode::HalfUp);
     (rounded.digits() <= precision.into()).then_some(Value::Exact(rounded))
+}
+
+impl Rules<'_> {
+    /// The operands, with each converted to the kind in its place. The last kind repeats.
+    pub fn taking(self, operands: &[Operand], kinds: &[Kind]) -> Result<Vec<Operand>> {
+        let kinds = kinds.iter().chain(kinds.last().into_iter().cycle());
+        operands.iter().zip(kinds).map(|(it, kind)| implied(it, kind, self)).collect()
+    }
 }

@@ -8,8 +8,9 @@ use rowyard_model::{DataType, array, json};
 
 use super::kind::{Kind, Operand};
 use super::rules::Rules;
-use super::{cast, nested};
+use super::{cast, lists};
 use crate::error::{Result, invalid};
+use crate::sql::functions;
 use crate::sql::functions::check_size;
 use crate::sql::moment::{self, Moment};
 use crate::sql::node::Typed;
@@ -55,7 +56,7 @@ pub(super) fn read(typed: Typed, rules: Rules<'_>) -> Result<Operand> {
             let labels = rules.map(&cell, Kind::Null, |value| {
                 let labels = value.bytes().split(|byte| *byte == b',');
                 let labels = labels.filter(|_| !value.bytes().is_empty());
-                nested::list(labels.map(|label| Ok(Value::Text(label.into()))))
+                lists::list(labels.map(|label| Ok(Value::Text(label.into()))))
             });
             array(Kind::Text, labels)
         }
@@ -71,7 +72,7 @@ pub(super) fn read(typed: Typed, rules: Rules<'_>) -> Result<Operand> {
 fn read_array(literal: &[u8], element: &DataType) -> Result<Value<'static>> {
     let wrong = || invalid!("an array has more than one dimension, or is not of its type");
     let start = literal.iter().position(|byte| *byte == b'{').ok_or_else(wrong)?;
-    nested::list(array::elements(&literal[start..]).map(|item| match item {
+    lists::list(array::elements(&literal[start..]).map(|item| match item {
         Some(Some(text)) => read_element(&text, element).ok_or_else(wrong),
         Some(None) => Ok(Value::Null),
         None => Err(wrong()),
@@ -183,4 +184,24 @@ fn write_json(value: &Value<'_>, kind: &Kind, out: &mut Vec<u8>) -> Result<()> {
         _ => json::write_string(&cell(value, kind), out),
     }
     Ok(())
+}
+
+impl Rules<'_> {
+    /// SQL's result, for a call that has none in Flink CDC.
+    pub fn sql(self, name: &str, operands: &[Operand]) -> Result<Operand> {
+        let operands = operands.iter().map(|operand| self.in_sql(operand));
+        let typed = functions::compile(name, &operands.collect::<Result<Vec<_>>>()?, self.locale)?;
+        let is_json = typed.data_type == Some(rowyard_model::DataType::Json);
+        let result = if is_json { Operand::new(typed, Kind::Variant) } else { Operand::of(typed) };
+        Ok(result.loose_if(true))
+    }
+
+    /// The operand as native functions take it.
+    pub fn in_sql(self, operand: &Operand) -> Result<Typed> {
+        match &operand.sql {
+            Some(sql) => Ok(sql.typed.clone()),
+            None if operand.kind.is_nested() => write(operand, self),
+            None => Ok(operand.typed.clone()),
+        }
+    }
 }

@@ -9,7 +9,7 @@ use super::kind::Kind::{self, Text};
 use super::kind::Operand;
 use super::prepared::Prepared;
 use super::rules::{Function, Rules};
-use super::{nested, text};
+use super::{lists, text};
 use crate::ExprError;
 use crate::error::{Result, invalid};
 use crate::java_regex::{self, Subject};
@@ -60,7 +60,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 return Ok(Value::Null);
             };
             let part = |range: Range<usize>| Value::Text(text[range].as_bytes().into());
-            nested::list(pattern.groups(text, group).map(|found| Ok(found?.map(part).into())))
+            lists::list(pattern.groups(text, group).map(|found| Ok(found?.map(part).into())))
         })
     }),
     Function("REGEXP_COUNT", 2, 2, |a, rules| {

@@ -16,6 +16,7 @@ mod compare;
 mod date_pattern;
 mod date_reading;
 mod kind;
+mod lists;
 mod matching;
 mod math;
 mod nested;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::kind::{Kind, Operand};
+use super::lists::list;
 use super::rules::{Function, MANY, Rules};
 use super::{cast, choice, compare, variant};
 use crate::error::{Result, invalid};
-use crate::sql::functions::check_size;
-use crate::sql::value::{List, Value};
+use crate::sql::value::Value;
 
 /// The most types that one nested type may be made of.
 const MAX_PARTS: usize = 4096;
@@ -47,18 +47,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
         })
     }),
 ];
-
-/// Gathers items, and stops before they take more memory than a result may.
-pub(super) fn list<'a>(items: impl Iterator<Item = Result<Value<'a>>>) -> Result<Value<'static>> {
-    let mut list = List { items: Vec::new(), bytes: 0 };
-    for item in items {
-        let item = item?;
-        list.bytes += size_of::<Value<'_>>() + item.bytes().len().max(item.held_bytes());
-        check_size(list.bytes)?;
-        list.items.push(item.owned());
-    }
-    Ok(Value::List(Arc::new(list)))
-}
 
 fn checked(kind: Kind) -> Result<Kind> {
     match kind.size(0) {

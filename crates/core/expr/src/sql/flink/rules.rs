@@ -1,7 +1,6 @@
 //! Where an expression stands, and the ways to make a node there.
 
 use super::kind::{Kind, Operand};
-use super::{cast, cells};
 use crate::error::Result;
 use crate::sql::node::{Body, Typed};
 use crate::sql::value::Value;
@@ -95,24 +94,6 @@ impl<'a> Rules<'a> {
         functions::compile(name, &nodes(operands), self.locale).map(Operand::of)
     }
 
-    /// SQL's result, for a call that has none in Flink CDC.
-    pub fn sql(self, name: &str, operands: &[Operand]) -> Result<Operand> {
-        let operands = operands.iter().map(|operand| self.in_sql(operand));
-        let typed = functions::compile(name, &operands.collect::<Result<Vec<_>>>()?, self.locale)?;
-        let is_json = typed.data_type == Some(rowyard_model::DataType::Json);
-        let result = if is_json { Operand::new(typed, Kind::Variant) } else { Operand::of(typed) };
-        Ok(result.loose_if(true))
-    }
-
-    /// The operand as native functions take it.
-    pub fn in_sql(self, operand: &Operand) -> Result<Typed> {
-        match &operand.sql {
-            Some(sql) => Ok(sql.typed.clone()),
-            None if operand.kind.is_nested() => cells::write(operand, self),
-            None => Ok(operand.typed.clone()),
-        }
-    }
-
     /// Builds a result of numbers as Java computes it, and as SQL does if that is a decimal.
     pub fn with_decimals(self, operands: &[Operand], build: Build) -> Result<Operand> {
         if operands.iter().all(|operand| operand.sql.is_none()) {
@@ -125,12 +106,6 @@ impl<'a> Rules<'a> {
             exact if operands.iter().any(|it| it.kind.is_decimal()) => Ok(exact.loose_if(true)),
             exact => Ok(build(operands, self)?.with_exact(exact)),
         }
-    }
-
-    /// The operands, with each converted to the kind in its place. The last kind repeats.
-    pub fn taking(self, operands: &[Operand], kinds: &[Kind]) -> Result<Vec<Operand>> {
-        let kinds = kinds.iter().chain(kinds.last().into_iter().cycle());
-        operands.iter().zip(kinds).map(|(it, kind)| cast::implied(it, kind, self)).collect()
     }
 }
 

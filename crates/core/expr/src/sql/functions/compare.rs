@@ -4,11 +4,10 @@ use std::cmp::Ordering;
 
 use rowyard_model::DataType;
 
-use super::logic::connect;
 use super::{Function, MANY};
 use crate::error::Result;
 use crate::sql::cast::Failure;
-use crate::sql::node::Typed;
+use crate::sql::node::{Node, Typed};
 use crate::sql::types::Family;
 use crate::sql::value::Value;
 use crate::sql::{Dialect, Locale};
@@ -121,4 +120,9 @@ fn extreme(operands: &[Typed], locale: &Locale, wins: Ordering) -> Result<Typed>
             v.iter().reduce(|best, next| if next.compare(best) == wins { next } else { best });
         Ok(best.cloned().into())
     })
+}
+
+/// OR if true decides, and AND if false does.
+pub(super) fn connect(deciding: bool, operands: &[Typed]) -> Typed {
+    Typed::over(operands, Some(DataType::Bool), |operands| Node::Logic { deciding, operands })
 }

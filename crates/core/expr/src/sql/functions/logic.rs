@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use rowyard_model::DataType::Bool;
 
-use super::compare::compare;
+use super::compare::{compare, connect};
 use super::{Function, MANY};
 use crate::error::Result;
 use crate::sql::Locale;
@@ -39,11 +39,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function("COALESCE", 1, MANY, coalesce),
     Function("IFNULL", 2, 2, coalesce),
 ];
-
-/// OR if true decides, and AND if false does.
-pub(super) fn connect(deciding: bool, operands: &[Typed]) -> Typed {
-    Typed::over(operands, Some(Bool), |operands| Node::Logic { deciding, operands })
-}
 
 fn has_truth(operands: &[Typed], wanted: Option<bool>) -> Result<Typed> {
     Typed::call_with_nulls(operands, Bool, move |v| {
