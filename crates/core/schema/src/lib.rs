@@ -2,6 +2,7 @@
 
 mod catalog;
 mod ddl;
+mod difference;
 mod history;
 mod merge;
 
@@ -11,8 +12,9 @@ pub use ddl::{
     foreign_keys, mysql_type, parse_type, quote_name, rewrite_names, without_default_values,
     without_defaults, written_tables,
 };
+pub use difference::{Difference, differences};
 pub use history::{HISTORY_PREFIX, History};
 pub use merge::{
-    Coercion, Difference, Domain, Inexact, KeyConflict, Widest, differences, holds, key_names,
-    merge_schemas, same_key, widest_type,
+    Coercion, Domain, Inexact, KeyConflict, Widest, holds, key_names, merge_schemas, same_key,
+    widest_type,
 };

@@ -7,28 +7,11 @@ use rowyard_model::{ColumnChange, Fill};
 
 use super::definition::{ColumnDefinition, Definition};
 use super::indexes::alter_indexes;
+use super::slot::{Slot, Source};
 use super::values::keeps_values;
 use crate::ddl::ast::{Clause, ColumnSpec, Generated, IndexKind, Position, same_name};
 use crate::ddl::charset;
 use crate::ddl::fill::fill;
-
-/// A column of the new table, and where its values come from.
-pub(super) struct Slot {
-    pub column: ColumnDefinition,
-    pub source: Source,
-}
-
-pub(super) enum Source {
-    /// The column of this name in the old table.
-    Column(String),
-    New(Fill),
-}
-
-impl Slot {
-    pub fn was(&self, name: &str) -> bool {
-        matches!(&self.source, Source::Column(old) if same_name(old, name))
-    }
-}
 
 /// A table after a statement.
 pub(super) struct Altered {

@@ -1,7 +1,7 @@
 //! Follows a table's indexes, with the names that the server gives to those without one. Plain
 //! indexes matter only because they take names, by which unique ones are later dropped.
 
-use super::alter::{Slot, Source};
+use super::slot::{Slot, Source};
 use crate::ddl::ast::{Clause, ColumnSpec, Index, IndexKind, IndexPart, PRIMARY, same_name};
 
 pub(super) fn alter_indexes(old: &[Index], clauses: &[Clause], slots: &[Slot]) -> Vec<Index> {

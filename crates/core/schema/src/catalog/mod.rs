@@ -5,6 +5,7 @@ mod apply;
 mod definition;
 mod indexes;
 mod shadow;
+mod slot;
 mod store;
 mod values;
 

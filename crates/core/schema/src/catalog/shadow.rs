@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rowyard_model::{ColumnChange, DdlKind, Fill, SchemaChange, TableName, TableSchema};
 
 use super::Catalog;
-use super::alter::{Altered, Slot, Source, compare, recomputes};
+use super::alter::{Altered, compare, recomputes};
 use super::definition::{ColumnDefinition, Definition};
+use super::slot::{Slot, Source};
 use super::store::Stored;
 use crate::ddl::ast::{Statement, same_name};
 use crate::ddl::classify::{change, may_refuse_rows};

@@ -14,6 +14,7 @@ mod redact;
 mod render;
 mod session;
 mod statement;
+mod type_parser;
 pub(crate) mod types;
 pub(crate) mod written;
 

@@ -2,7 +2,7 @@
 
 use rowyard_model::{Column, DataType, Flavor, TableName, TableSchema};
 
-use super::types::INTEGERS;
+use super::types::{INTEGERS, quote_labels};
 use crate::key_names;
 
 /// A name in back quotes.
@@ -14,13 +14,6 @@ pub fn quote_name(name: &str) -> String {
 pub(crate) fn quote_table(name: &TableName) -> String {
     let parts = [&name.schema, &name.table].into_iter().filter(|part| !part.is_empty());
     parts.map(|part| quote_name(part)).collect::<Vec<_>>().join(".")
-}
-
-/// `('a','b')`, or nothing without labels.
-pub(super) fn quote_labels(labels: &[String]) -> String {
-    let quote = |label: &String| format!("'{}'", label.replace('\\', "\\\\").replace('\'', "''"));
-    let quoted: Vec<_> = labels.iter().map(quote).collect();
-    if labels.is_empty() { String::new() } else { format!("({})", quoted.join(",")) }
 }
 
 /// MySQL's name for a type, or for the nearest one that holds its values. Sizes are written as

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rowyard_model::{DataType, write_double, write_float};
 
-use super::domain::{bytes, characters, holds};
+use super::domain::{Domain, bytes, characters, holds, widest_type};
 
 /// A value has no exact form in the type that it was to take.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, thiserror::Error)]
@@ -299,4 +299,14 @@ fn write_dated(
     }
     out.extend_from_slice(rest.as_bytes());
     Some(())
+}
+
+impl Domain {
+    /// Whether values of `own` read the same in every type that this domain may have passed
+    /// through. An INT that was once merged with a DECIMAL has gained a point and zeros.
+    pub(super) fn keeps_text_of(&self, own: &DataType) -> bool {
+        self.types
+            .iter()
+            .all(|other| Coercion::between(own, &widest_type(own, other)).is_identity())
+    }
 }

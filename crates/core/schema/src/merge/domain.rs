@@ -7,8 +7,6 @@
 use rowyard_model::{DataType, RowConverter};
 use serde::{Deserialize, Serialize};
 
-use super::Coercion;
-
 /// PostgreSQL's limit, the highest of any sink.
 const MAX_PRECISION: u16 = 1000;
 const INT_BYTES: [u8; 5] = [1, 2, 3, 4, 8];
@@ -20,7 +18,7 @@ const YEAR_BITS: u32 = 12;
 #[serde(transparent)]
 pub struct Domain {
     /// The widest type of each family, in a fixed order.
-    types: Vec<DataType>,
+    pub(super) types: Vec<DataType>,
 }
 
 impl Domain {
@@ -41,14 +39,6 @@ impl Domain {
         if self.types.len() > 1 {
             self.types.sort_by_cached_key(|data_type| format!("{data_type:?}"));
         }
-    }
-
-    /// Whether values of `own` read the same in every type that this domain may have passed
-    /// through. An INT that was once merged with a DECIMAL has gained a point and zeros.
-    pub(super) fn keeps_text_of(&self, own: &DataType) -> bool {
-        self.types
-            .iter()
-            .all(|other| Coercion::between(own, &widest_type(own, other)).is_identity())
     }
 
     /// The narrowest type that holds every value exactly, or else text.

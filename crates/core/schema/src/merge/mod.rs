@@ -6,4 +6,4 @@ mod table;
 
 pub use coerce::{Coercion, Inexact};
 pub use domain::{Domain, holds, widest_type};
-pub use table::{Difference, KeyConflict, Widest, differences, key_names, merge_schemas, same_key};
+pub use table::{KeyConflict, Widest, key_names, merge_schemas, same_key};

@@ -1,14 +1,12 @@
 //! The union of many tables' columns.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use rowyard_model::{Column, DataType, Flavor, TableName, TableSchema};
+use rowyard_model::{Column, Flavor, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::Domain;
 use super::domain::characters;
-use crate::mysql_type;
 
 /// What a table must hold to take the rows of several. Its union is commutative, associative and
 /// idempotent, so the order in which shards are met decides nothing, not even column order.
@@ -204,40 +202,4 @@ pub fn merge_schemas<'a>(
         widest.union(&Widest::of(shard));
     }
     Ok(widest.schema(name, &key))
-}
-
-/// One way in which a shard falls short of the merged table.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Difference {
-    /// The shard lacks this column.
-    Missing { column: String },
-    /// The shard has this column with a narrower type.
-    Narrower { column: String, own: DataType, merged: DataType },
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Missing { column } => write!(f, "lacks `{column}`"),
-            Self::Narrower { column, own, merged } => {
-                write!(f, "`{column}` is {}, merged as {}", mysql_type(own), mysql_type(merged))
-            }
-        }
-    }
-}
-
-/// How `shard` differs from `merged`, in the order of the merged columns.
-pub fn differences(shard: &TableSchema, merged: &TableSchema) -> Vec<Difference> {
-    let compare = |wide: &Column| {
-        let column = wide.name.clone();
-        match shard.find(&wide.name).and_then(|position| shard.columns.get(position)) {
-            None => Some(Difference::Missing { column }),
-            Some(own) => (own.data_type != wide.data_type).then(|| Difference::Narrower {
-                column,
-                own: own.data_type.clone(),
-                merged: wide.data_type.clone(),
-            }),
-        }
-    };
-    merged.columns.iter().filter_map(compare).collect()
 }
