@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicBool;
 use rowyard_model::{Events, KeyEncoding, SinkKind, SourceInfo, Stream, TableName, TargetRenamer};
 
 use crate::{
-    Comparer, Database, Error, Finding, Messages, Owner, Problem, Resume, SchemaChangeKind, Shadow,
-    Sink, SinkContext, Source, Start, StateStore, TopicAdmin,
+    Comparer, Database, Error, Finding, Messages, Owner, Problem, Resume, SchemaChangeKind, Sink,
+    SinkContext, Source, Start, StateStore, TopicAdmin, TopicComparison,
 };
 
 /// What sources and sinks have in common.
@@ -243,4 +243,14 @@ impl SinkConnector for Unset {
     fn open(&self, _: Arc<dyn SinkContext>) -> Result<Box<dyn Sink>, Error> {
         Err(Error::fatal("the sink has no URL"))
     }
+}
+
+/// The sink's side of a shadow run. It notes where the topics end when it is made, so it is made
+/// before the source starts.
+pub trait Shadow {
+    /// A sink that makes the messages and sends none.
+    fn sink(&self) -> Arc<dyn SinkConnector>;
+
+    /// Once the run has ended, waits for the other tool to come as far, and compares.
+    fn finish(self: Box<Self>) -> Result<Vec<TopicComparison>, Error>;
 }

@@ -25,8 +25,8 @@ mod url;
 pub use clock::{backoff, now_millis};
 pub use condition::Lexicon;
 pub use connector::{
-    Connector, EachMessage, SinkCapabilities, SinkConnector, SourceCapabilities, SourceConnector,
-    Unset,
+    Connector, EachMessage, Shadow, SinkCapabilities, SinkConnector, SourceCapabilities,
+    SourceConnector, Unset,
 };
 pub use detached::DetachedContext;
 pub use error::{Error, ErrorKind, label};
@@ -39,7 +39,7 @@ pub use rowyard_model::{Finding, Severity};
 pub use secret::{Secret, SettingError, split_outside};
 pub use security::{Login, Tls, TlsMode};
 pub use settings::{Effect, HOLDS, Problem, Settings};
-pub use shadow::{ComparedMessage, Difference, DifferingPart, Shadow, TopicComparison};
+pub use shadow::{ComparedMessage, Difference, DifferingPart, TopicComparison};
 pub use shared_keys::{CaptureSettings, SchemaChangeKind, Start};
 pub use sink::{Rejected, Sink, SinkBatch, SinkContext, SourcePartitions};
 pub use source::{Allowance, OffsetOrder, Resume, Source, SourceContext, SourceReport};

@@ -1,20 +1,6 @@
 //! A run that writes nothing, and compares its messages with those of the tool that it is to replace.
 
-use std::sync::Arc;
-
 use serde::Serialize;
-
-use crate::{Error, SinkConnector};
-
-/// The sink's side of a shadow run. It notes where the topics end when it is made, so it is made
-/// before the source starts.
-pub trait Shadow {
-    /// A sink that makes the messages and sends none.
-    fn sink(&self) -> Arc<dyn SinkConnector>;
-
-    /// Once the run has ended, waits for the other tool to come as far, and compares.
-    fn finish(self: Box<Self>) -> Result<Vec<TopicComparison>, Error>;
-}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TopicComparison {
