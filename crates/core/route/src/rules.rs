@@ -12,7 +12,8 @@ pub use rowyard_model::{KeyEncoding, SinkKind};
 
 pub use crate::origin::Origin;
 use crate::pattern::{Pattern, PatternText, SqlPattern};
-use crate::step::Step;
+use crate::record_step::External;
+use crate::step::{Action, Step};
 use crate::target::{NameTemplate, TemplateText};
 
 /// How many targets the rules may name from data, unless [`Rules::max_targets`] says otherwise.
@@ -312,4 +313,48 @@ pub enum DdlPlacement {
     Reachable,
     /// Partition 0 of this topic.
     Topic(String),
+}
+
+/// Every step of a pipeline, groups and their members alike.
+pub(crate) fn every_step(rules: &Rules) -> Vec<&Step> {
+    let mut steps: Vec<&Step> = rules.steps.iter().collect();
+    steps.extend(rules.sources.iter().flat_map(|source| &source.steps));
+    steps.extend(rules.routes.iter().chain(&rules.default).flat_map(|route| &route.steps));
+    steps.extend(rules.sinks.iter().flat_map(|sink| &sink.steps));
+    let mut next = 0;
+    while let Some(step) = steps.get(next) {
+        if let Action::First(inner) | Action::All(inner) = &step.action {
+            steps.extend(inner);
+        }
+        next += 1;
+    }
+    steps
+}
+
+impl Rules {
+    /// The steps that run a script or call a server.
+    pub fn externals(&self) -> impl Iterator<Item = (&Origin, &External)> {
+        every_step(self).into_iter().filter_map(|step| match &step.action {
+            Action::Record(it) => Some((&step.origin, &**it.external()?)),
+            _ => None,
+        })
+    }
+
+    /// Calls `visit` with every step that is not a group.
+    pub fn each_step_mut(&mut self, mut visit: impl FnMut(&mut Step)) {
+        fn walk(steps: &mut [Step], visit: &mut impl FnMut(&mut Step)) {
+            for step in steps {
+                match &mut step.action {
+                    Action::All(inner) | Action::First(inner) => walk(inner, visit),
+                    _ => visit(step),
+                }
+            }
+        }
+        let sources = self.sources.iter_mut().map(|source| &mut source.steps);
+        let routes = self.routes.iter_mut().chain(&mut self.default).map(|route| &mut route.steps);
+        let sinks = self.sinks.iter_mut().map(|sink| &mut sink.steps);
+        for steps in sources.chain([&mut self.steps]).chain(routes).chain(sinks) {
+            walk(steps, &mut visit);
+        }
+    }
 }

@@ -5,10 +5,9 @@ use std::fmt;
 use rowyard_expr::{Expression, SelectList};
 use rowyard_model::TableName;
 
-use crate::pattern::{ColumnPattern, Pattern};
-use crate::record_step::{External, RecordStep};
-use crate::rules::{Origin, Rules};
-use crate::ruleset::{concerns, is_schema};
+use crate::origin::Origin;
+use crate::pattern::{ColumnPattern, Pattern, concerns, is_schema};
+use crate::record_step::RecordStep;
 use crate::target::NameTemplate;
 
 /// One step of a source, pipeline, route or sink.
@@ -187,48 +186,4 @@ pub(crate) fn applicable<'a>(lists: [&'a [Step]; 2], name: &TableName) -> Vec<&'
     let mut out = Vec::new();
     lists.into_iter().for_each(|steps| open(steps, usize::MAX, name, &mut out));
     out
-}
-
-/// Every step of a pipeline, groups and their members alike.
-pub(crate) fn every_step(rules: &Rules) -> Vec<&Step> {
-    let mut steps: Vec<&Step> = rules.steps.iter().collect();
-    steps.extend(rules.sources.iter().flat_map(|source| &source.steps));
-    steps.extend(rules.routes.iter().chain(&rules.default).flat_map(|route| &route.steps));
-    steps.extend(rules.sinks.iter().flat_map(|sink| &sink.steps));
-    let mut next = 0;
-    while let Some(step) = steps.get(next) {
-        if let Action::First(inner) | Action::All(inner) = &step.action {
-            steps.extend(inner);
-        }
-        next += 1;
-    }
-    steps
-}
-
-impl Rules {
-    /// The steps that run a script or call a server.
-    pub fn externals(&self) -> impl Iterator<Item = (&Origin, &External)> {
-        every_step(self).into_iter().filter_map(|step| match &step.action {
-            Action::Record(it) => Some((&step.origin, &**it.external()?)),
-            _ => None,
-        })
-    }
-
-    /// Calls `visit` with every step that is not a group.
-    pub fn each_step_mut(&mut self, mut visit: impl FnMut(&mut Step)) {
-        fn walk(steps: &mut [Step], visit: &mut impl FnMut(&mut Step)) {
-            for step in steps {
-                match &mut step.action {
-                    Action::All(inner) | Action::First(inner) => walk(inner, visit),
-                    _ => visit(step),
-                }
-            }
-        }
-        let sources = self.sources.iter_mut().map(|source| &mut source.steps);
-        let routes = self.routes.iter_mut().chain(&mut self.default).map(|route| &mut route.steps);
-        let sinks = self.sinks.iter_mut().map(|sink| &mut sink.steps);
-        for steps in sources.chain([&mut self.steps]).chain(routes).chain(sinks) {
-            walk(steps, &mut visit);
-        }
-    }
 }

@@ -3,9 +3,11 @@
 use super::{Findings, Severity, cover, some_of};
 use crate::pattern::{Pattern, PatternText};
 use crate::program::missing_secret;
-use crate::rules::{DdlPlacement, Matching, Origin, Partition, Route, Rules, SinkKind, Split};
+use crate::rules::{
+    DdlPlacement, Matching, Origin, Partition, Route, Rules, SinkKind, Split, every_step,
+};
 use crate::ruleset::RuleSet;
-use crate::step::{Action, every_step};
+use crate::step::Action;
 use crate::target::NameTemplate;
 
 pub(super) const SHADOWED: (Severity, &str) = (Severity::Warning, "shadowed-rule");

@@ -7,8 +7,8 @@ use foldhash::HashSet;
 use super::rule_errors::{DEAD, MOVE_UP, SHADOWED, UNANCHORED, anchoring, scoping_patterns};
 use super::{Findings, KnownTable, Severity, Survey, some_of};
 use crate::pattern::{Pattern, PatternIndex, PatternText, lowercase};
-use crate::rules::{Hash, Origin, Partition, Unmatched};
-use crate::step::{Action, every_step};
+use crate::rules::{Hash, Origin, Partition, Unmatched, every_step};
+use crate::step::Action;
 
 pub(super) const UNKNOWN_COLUMN: (Severity, &str) = (Severity::Warning, "unknown-column");
 

@@ -261,3 +261,16 @@ impl SqlPattern {
         self.regex.is_match(sql)
     }
 }
+
+/// A record without a collection has no table either, but it has no schema.
+pub(crate) fn is_schema(name: &TableName) -> bool {
+    name.is_schema() && !name.schema.is_empty()
+}
+
+/// Whether an optional pattern takes a table, or concerns a schema.
+pub(crate) fn concerns(pattern: Option<&Pattern>, name: &TableName) -> bool {
+    pattern.is_none_or(|pattern| match is_schema(name) {
+        true => pattern.matches_schema(&name.schema),
+        false => pattern.matches(name),
+    })
+}

@@ -1,24 +1,13 @@
 //! Steps that need a JavaScript engine or a server. The router knows their settings, and the
 //! program that has the means runs them.
 
-use std::fmt;
 use std::rc::Rc;
 
-use rowyard_expr::Template;
 use rowyard_model::{Data, Json, Record};
 
+use super::secret::SecretText;
 use super::webhook::Webhook;
 use super::{FieldRef, RecordError, Result};
-
-/// Text that is never shown, as it was written: `${NAME}` in it is expanded only to connect.
-#[derive(Clone, Default, Eq, PartialEq)]
-pub struct SecretText(pub String);
-
-impl fmt::Debug for SecretText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
-    }
-}
 
 /// A step that the router cannot run by itself.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -192,15 +181,5 @@ impl FieldRef {
     /// The same for bytes.
     pub fn overwrite_bytes(&self, record: &mut Record, bytes: Vec<u8>) -> Result<()> {
         self.write_over(record, |record| self.put_bytes(record, bytes))
-    }
-}
-
-/// A template whose text may hold secrets.
-#[derive(Clone, Eq, PartialEq)]
-pub struct SecretTemplate(pub Template);
-
-impl fmt::Debug for SecretTemplate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
     }
 }

@@ -5,6 +5,7 @@ mod convert;
 mod external;
 mod field;
 mod provenance;
+mod secret;
 #[cfg(test)]
 mod tests;
 mod unwrap;
@@ -17,11 +18,11 @@ use rowyard_expr::{ExprError, Template};
 use rowyard_model::{Data, Json, Record};
 
 pub use external::{
-    External, Externals, RegistryAccess, Runner, Script, SecretTemplate, SecretText, StepError,
-    StepResult, Watch,
+    External, Externals, RegistryAccess, Runner, Script, StepError, StepResult, Watch,
 };
 pub use field::FieldRef;
 pub use provenance::replace_record;
+pub use secret::{SecretTemplate, SecretText};
 pub use webhook::{Retries, Webhook};
 
 /// The most records that steps may make of one.

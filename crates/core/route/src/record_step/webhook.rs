@@ -2,7 +2,7 @@
 
 use rowyard_expr::Template;
 
-use super::external::{SecretTemplate, SecretText};
+use super::secret::{SecretTemplate, SecretText};
 use super::{FieldRef, Result};
 
 /// A request for each record.

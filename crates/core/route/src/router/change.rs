@@ -13,9 +13,10 @@ use super::outbox::Outbox;
 use super::{Routed, SourceRouter};
 use crate::Error;
 use crate::partitioner::table_hash;
+use crate::pattern::{concerns, is_schema};
 use crate::program::Lineage;
 use crate::rules::{DdlPlacement, Partition, Renames, SinkKind};
-use crate::ruleset::{RouteMatch, concerns, is_schema};
+use crate::ruleset::RouteMatch;
 use crate::target::{Part, Piece};
 
 /// One route's view of a table, before or after a change.

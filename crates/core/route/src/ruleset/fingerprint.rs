@@ -21,8 +21,10 @@ use crate::Error;
 use crate::pattern::ColumnPattern;
 use crate::program::{Derived, Program, keyed_hash};
 use crate::record_step::{Envelope, External, FieldRef, FieldType, RecordAction};
-use crate::rules::{EventFilter, Hash, KeyEncoding, KeyFormat, Matching, Partition, SinkKind};
-use crate::step::{Action, Mask, MaskKey, Step, TextMask, every_step};
+use crate::rules::{
+    EventFilter, Hash, KeyEncoding, KeyFormat, Matching, Partition, SinkKind, every_step,
+};
+use crate::step::{Action, Mask, MaskKey, Step, TextMask};
 
 /// Where a table's rows go, for comparing one set of rules with another.
 #[derive(Clone, Debug)]

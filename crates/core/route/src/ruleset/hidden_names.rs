@@ -9,7 +9,8 @@ use super::hiding::{hider, is_meant_to_show, overwritten_fields};
 use crate::Error;
 use crate::pattern::{ColumnPattern, lowercase};
 use crate::record_step::RecordAction;
-use crate::step::{Action, Step, every_step};
+use crate::rules::every_step;
+use crate::step::{Action, Step};
 
 /// The names that steps hide outright, and which of them have met their column.
 pub struct HiddenNames<'a> {

@@ -12,7 +12,8 @@ use super::RuleSet;
 use crate::Error;
 use crate::pattern::lowercase;
 use crate::record_step::{External, RecordAction};
-use crate::step::{Action, Step, every_step};
+use crate::rules::every_step;
+use crate::step::{Action, Step};
 
 /// A column of a source's table.
 pub type ColumnName<'a> = (&'a TableName, &'a str);

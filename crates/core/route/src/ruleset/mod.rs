@@ -15,11 +15,12 @@ use rowyard_model::{TableName, TableSchema};
 use self::merge::Producers;
 use self::registry::Registry;
 use crate::Error;
-use crate::pattern::{Outline, Pattern, PatternIndex, lowercase};
+use crate::pattern::{Outline, Pattern, PatternIndex, concerns, is_schema, lowercase};
 use crate::rules::{
     DdlPlacement, EventFilter, Matching, Origin, Route, Rules, SinkKind, SinkRules, Target,
+    every_step,
 };
-use crate::step::{Action, Step, applicable, every_step};
+use crate::step::{Action, Step, applicable};
 use crate::target::NameTemplate;
 
 pub use self::fingerprint::{Destination, Fingerprint};
@@ -252,19 +253,6 @@ impl RuleSet {
         let route = &self.routes[route];
         applicable([&route.rule.steps, &self.sink(route.sink).steps], name)
     }
-}
-
-/// A record without a collection has no table either, but it has no schema.
-pub(crate) fn is_schema(name: &TableName) -> bool {
-    name.is_schema() && !name.schema.is_empty()
-}
-
-/// Whether an optional pattern takes a table, or concerns a schema.
-pub(crate) fn concerns(pattern: Option<&Pattern>, name: &TableName) -> bool {
-    pattern.is_none_or(|pattern| match is_schema(name) {
-        true => pattern.matches_schema(&name.schema),
-        false => pattern.matches(name),
-    })
 }
 
 pub(crate) fn outlines(route: &Route) -> Vec<Outline> {

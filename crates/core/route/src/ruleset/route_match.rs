@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use rowyard_model::{Header, Merge, TableName};
 
-use super::{RuleSet, is_schema};
+use super::RuleSet;
 use crate::Error;
-use crate::pattern::Captures;
+use crate::pattern::{Captures, is_schema};
 use crate::rules::{SinkKind, Target};
 use crate::step::{Action, Step};
 use crate::target::{NameTemplate, Piece, Scope, display_pieces, finish_topic};
