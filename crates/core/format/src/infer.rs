@@ -7,9 +7,9 @@ use rowyard_model::json::{Kind, Slice};
 use rowyard_model::{Column, DataType, Flavor, RowConverter, TableName, TableSchema};
 
 use crate::by_table::ByTable;
-use crate::debezium::is_unavailable;
 use crate::envelope::Member;
 use crate::error::Result;
+use crate::unavailable::is_unavailable;
 
 /// One change, as far as its table's shape goes.
 pub(crate) struct Sample<'a> {

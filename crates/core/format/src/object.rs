@@ -7,7 +7,7 @@ use rowyard_model::{Cell, Column, Image, TableSchema};
 use crate::error::{FormatError, Result};
 use crate::output::{Append, Quoting};
 use crate::render::Render;
-use crate::{debezium, type_name};
+use crate::{type_name, unavailable};
 
 /// What becomes of a cell that the source did not send. It is never written as null.
 #[derive(Clone, Copy, PartialEq)]
@@ -91,8 +91,8 @@ fn write_unknown(
     out: &mut Vec<u8>,
 ) -> Result<()> {
     let column = &schema.columns[column];
-    let in_schema = || debezium::array_placeholder(&column.data_type);
-    let placeholder = debezium::placeholder(&column.data_type)
+    let in_schema = || unavailable::array_placeholder(&column.data_type);
+    let placeholder = unavailable::placeholder(&column.data_type)
         .or_else(|| in_schema().filter(|_| unknowns == Unknowns::MarkOrRefuse));
     match (unknowns, placeholder) {
         (Unknowns::MarkOrOmit | Unknowns::MarkOrRefuse, Some(placeholder)) => {

@@ -1,7 +1,7 @@
 use rowyard_model::{MessageFormat, Operation};
 
 use crate::settings::{FormatSettings, FormatStyle};
-use crate::ticdc::TicdcSettings;
+use crate::ticdc_settings::TicdcSettings;
 
 /// A sink's format settings, with their defaults filled in.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use rowyard_model::{DataType, Flavor, json};
 
-use crate::debezium::Logical;
+use crate::logical::Logical;
 use crate::output::{Append, Quoting};
 use crate::{array, number};
 

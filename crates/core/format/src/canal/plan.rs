@@ -12,7 +12,7 @@ use crate::options::Options;
 use crate::output::{Append, Quoting};
 use crate::render::Render;
 use crate::settings::FormatStyle;
-use crate::{ticdc, type_name};
+use crate::{tidb_types, type_name};
 
 /// By shape and catalog, which the notes name.
 pub(super) type Plans = SharedPlans<(Shape, String), Plan>;
@@ -89,7 +89,7 @@ impl Plan {
                 out.join(b"{}", columns(), |(_, column), out| {
                     quoting.write_name(&column.name, out);
                     let name = match style {
-                        Some(FormatStyle::Ticdc) if full_types => ticdc::full_type_name(column),
+                        Some(FormatStyle::Ticdc) if full_types => tidb_types::full_name(column),
                         Some(FormatStyle::Ticdc) => type_name::bare(&type_name::of(column)),
                         _ => type_name::of(column),
                     };

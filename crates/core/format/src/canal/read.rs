@@ -9,13 +9,12 @@ use rowyard_model::{
 
 use super::table::{Declared, Reading, Version, key_names};
 use crate::by_table::ByTable;
-use crate::ddl;
 use crate::envelope::Member;
 use crate::error::{FormatError, Result};
 use crate::infer::{Guesses, Sample};
 use crate::input::{Decoded, Input, arrange, bad_value, no_such, only_a_key, too_many_digits};
-use crate::ticdc::claim;
 use crate::wanted::Wanted;
+use crate::{claim, ddl};
 
 #[derive(Default)]
 pub(crate) struct Reader {

@@ -3,9 +3,10 @@
 use rowyard_model::json::{Kind, Scanner};
 use rowyard_model::{Cell, Column, DataType, Image, TableSchema};
 
-use super::{Logical, schema};
+use super::schema;
 use crate::envelope::{Member, Objects, find};
 use crate::error::Result;
+use crate::logical::Logical;
 use crate::object::unwritable;
 use crate::output::Append;
 

@@ -9,7 +9,7 @@ use rowyard_model::{
 };
 
 use super::key::KeyScanner;
-use super::{Logical, is_unavailable, schema};
+use super::schema;
 use crate::by_table::ByTable;
 use crate::ddl;
 use crate::envelope::Member;
@@ -18,6 +18,8 @@ use crate::infer::{Guesses, Sample};
 use crate::input::{
     Decoded, Input, arrange, bad_value, no_such, only_a_key, push_text, set_key, write_text,
 };
+use crate::logical::Logical;
+use crate::unavailable::is_unavailable;
 
 #[derive(Default)]
 pub(crate) struct Reader {

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use rowyard_model::{Column, DataType, Flavor};
 use serde_json::{Value, json};
 
-use super::Logical;
 use crate::error::{FormatError, Result};
+use crate::logical::Logical;
 use crate::time::{MICRO, MILLI};
 use crate::type_name;
 

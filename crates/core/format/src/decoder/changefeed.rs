@@ -4,9 +4,11 @@
 use rowyard_model::{Events, Message, MessageFormat, SourceInfo};
 
 use super::Decoder;
+use crate::claim;
+use crate::compression::ValueCompression;
 use crate::error::Result;
 use crate::input::Decoded;
-use crate::ticdc::{Incoming, ValueCompression, claim, open, simple};
+use crate::ticdc::{Incoming, open, simple};
 use crate::wanted::Wanted;
 
 impl Decoder {

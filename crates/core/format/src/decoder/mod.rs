@@ -7,12 +7,13 @@ use rowyard_model::{
     BATCH_BYTES, Events, Message, MessageFormat, Record, Rows, SourceInfo, Sourced,
 };
 
+use crate::claim::Claims;
+use crate::compression::ValueCompression;
 use crate::envelope::{Envelope, Known, Objects};
 use crate::error::{FormatError, Result};
 use crate::input::{Decoded, Input, Original, not_text};
 use crate::registered::{RegisteredSchema, Translated, Translator};
-use crate::ticdc::claim::Claims;
-use crate::ticdc::{ValueCompression, flat, open, simple};
+use crate::ticdc::{flat, open, simple};
 use crate::wanted::Wanted;
 use crate::zone::WriterZone;
 use crate::{canal, debezium, not_lines, opencdc, raw};

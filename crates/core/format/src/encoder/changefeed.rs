@@ -8,8 +8,8 @@ use crate::error::Result;
 use crate::options::Options;
 use crate::output::Outgoing;
 use crate::settings::FormatSettings;
-use crate::ticdc::TicdcSettings;
 use crate::ticdc::flat::SchemaIds;
+use crate::ticdc_settings::TicdcSettings;
 
 impl Encoder {
     /// The same with the options of TiCDC's protocols, and the registry that flat-avro needs.

@@ -1,20 +1,13 @@
 //! TiCDC's protocols other than canal-json, and what it does about large messages.
 
 mod binary;
-pub(crate) mod claim;
-mod compression;
 pub(crate) mod debezium;
 pub(crate) mod flat;
 mod images;
 pub(crate) mod open;
-mod settings;
 pub(crate) mod simple;
-mod types;
 
-pub use compression::ValueCompression;
 use rowyard_model::{Cell, DdlKind, Image, Message, SourceInfo, TableName};
-pub use settings::TicdcSettings;
-pub(crate) use types::full_name as full_type_name;
 
 use crate::ddl;
 use crate::error::{FormatError, Result};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::schema::source;
 use crate::canal::labels;
-use crate::ticdc::types::TidbType;
+use crate::tidb_types::TidbType;
 
 /// `table` has no columns where the source knows none.
 pub(super) fn table_changes(change: &SchemaChange, table: &TableSchema) -> Value {

@@ -14,12 +14,12 @@ use rowyard_model::{
 };
 use serde_json::Value;
 
-use crate::debezium::Logical;
 use crate::error::Result;
 use crate::format::{Format, Notice};
+use crate::logical::Logical;
 use crate::options::Options;
 use crate::output::{Append, Outgoing};
-use crate::ticdc::types::bits_of;
+use crate::tidb_types::bits_of;
 use crate::time::{MICRO, MILLI};
 use crate::{number, ticdc};
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::CLUSTER;
 use crate::ticdc::sanitize;
-use crate::ticdc::types::TidbType;
+use crate::tidb_types::TidbType;
 
 /// Of a key and of a value, which have these columns.
 pub(super) fn of_rows(

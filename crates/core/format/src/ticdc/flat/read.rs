@@ -16,8 +16,8 @@ use crate::registered::wire::Wire;
 use crate::registered::{RegisteredSchema, SchemaKind, schema_id};
 use crate::ticdc::binary::{ReadAvro, no_branch};
 use crate::ticdc::images::{Images, Table, write_cell};
-use crate::ticdc::types::has_no_sign;
 use crate::ticdc::{Incoming, action_name, sanitize};
+use crate::tidb_types::has_no_sign;
 use crate::zone::WriterZone;
 
 #[derive(Default)]

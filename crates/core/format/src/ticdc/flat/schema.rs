@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::{BEFORE, COMMIT_MILLIS, COMMIT_TS, Encoding, OPERATION};
 use crate::debezium::split_labels;
-use crate::ticdc::types::TidbType;
-use crate::ticdc::{TicdcSettings, sanitize};
+use crate::ticdc::sanitize;
+use crate::ticdc_settings::TicdcSettings;
+use crate::tidb_types::TidbType;
 use crate::type_name;
 
 const PARAMETERS: &str = "connect.parameters";

@@ -13,8 +13,8 @@ use crate::number::{self, Decimal};
 use crate::options::Options;
 use crate::output::{Append, Outgoing};
 use crate::ticdc::binary::WriteAvro;
-use crate::ticdc::types::bits_of;
 use crate::ticdc::{self, action_of, is_whole, sanitize};
+use crate::tidb_types::bits_of;
 
 /// A schema registry, as flat-avro needs it.
 pub trait SchemaIds: Send {

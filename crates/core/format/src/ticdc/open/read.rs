@@ -14,14 +14,15 @@ use super::{
     is_base64, quote,
 };
 use crate::by_table::ByTable;
+use crate::claim::Claims;
+use crate::compression::ValueCompression;
 use crate::error::{FormatError, Result};
 use crate::input::{Decoded, only_a_key};
 use crate::output::Append;
-use crate::ticdc::claim::{self, Claims};
 use crate::ticdc::images::{Images, Table, no_column, write_cell};
-use crate::ticdc::{Incoming, ValueCompression, action_name};
+use crate::ticdc::{Incoming, action_name};
 use crate::wanted::Wanted;
-use crate::{number, type_name};
+use crate::{claim, number, type_name};
 
 /// TiCDC sends one at a time.
 const MAX_STATEMENTS: usize = 16;

@@ -14,8 +14,8 @@ use crate::error::Result;
 use crate::format::{Format, Notice};
 use crate::options::Options;
 use crate::output::{Append, Outgoing};
-use crate::ticdc::types::{TidbType, bits_of};
 use crate::ticdc::{self, action_of, is_whole, moves_key};
+use crate::tidb_types::{TidbType, bits_of};
 
 pub(crate) struct Writer {
     options: Options,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::canal::labels;
-use crate::ticdc::types::TidbType;
+use crate::tidb_types::TidbType;
 use crate::type_name;
 
 /// The state keeps these too, so a column's default, which may be data, is never read.

@@ -7,12 +7,13 @@ use rowyard_model::{DataType, Events, ImageSide, MessageFormat, Operation, Rows,
 
 use super::{Definition, Event, Row, Value, Values, avro, json};
 use crate::by_table::recall;
+use crate::claim;
 use crate::error::{FormatError, Result};
 use crate::input::{Decoded, only_a_key};
 use crate::output::Append;
+use crate::ticdc::Incoming;
 use crate::ticdc::images::{Images, Table, no_column, write_cell};
-use crate::ticdc::types::has_no_sign;
-use crate::ticdc::{Incoming, claim};
+use crate::tidb_types::has_no_sign;
 use crate::wanted::Wanted;
 use crate::zone::WriterZone;
 

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::format::Format;
 use crate::options::Options;
 use crate::output::Outgoing;
-use crate::ticdc::types::{bits_of, has_no_sign};
+use crate::tidb_types::{bits_of, has_no_sign};
 use crate::{number, ticdc};
 
 pub(crate) struct Writer {

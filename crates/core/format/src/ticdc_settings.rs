@@ -3,7 +3,7 @@ use rowyard_model::MessageFormat;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::ValueCompression;
+use crate::compression::ValueCompression;
 use crate::settings::FormatSettings;
 
 /// The options of TiCDC's protocols.
