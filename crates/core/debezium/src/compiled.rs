@@ -7,13 +7,12 @@ use rowyard_format::FormatError;
 use rowyard_model::{Header, PartitionChoice};
 use rowyard_route::internal::murmur2;
 
-use crate::converter::{self, Converter, Program, Subject};
+use crate::converter::{self, Converter, Program, SchemaRegistry, Subject};
 use crate::event::Event;
-use crate::node::{Node, Record, Value};
+use crate::node::{Node, Partitioning, Record, Value};
 use crate::options::Options;
-use crate::registry::SchemaRegistry;
 use crate::schema::Datum;
-use crate::transform::{Part, Partitioning};
+use crate::transform::Part;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {

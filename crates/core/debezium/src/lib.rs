@@ -17,19 +17,19 @@ mod java;
 mod naming;
 mod node;
 mod options;
+mod patterns;
 mod registry;
 mod schema;
 mod schema_change;
 mod settings;
 mod transactions;
 mod transform;
+mod transform_settings;
 mod types;
 
 pub use compiled::Message;
-pub use converter::Registrar;
+pub use converter::{Registrar, Registration, SchemaRegistry, Version};
 pub use encoder::{Encoder, Output};
 pub use options::Options;
-pub use registry::{
-    ProtobufNulls, Registration, RegistrySettings, SchemaRegistry, Subjects, Version,
-};
+pub use registry::{ProtobufNulls, RegistrySettings, Subjects};
 pub use settings::{ConverterSettings, DebeziumSettings, Encoding};

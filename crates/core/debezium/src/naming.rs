@@ -2,9 +2,21 @@
 
 use std::fmt::Write;
 
-use crate::settings::Naming;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 const LONGEST_TOPIC: usize = 249;
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Naming {
+    #[default]
+    None,
+    /// What Avro does not allow becomes `_`.
+    Avro,
+    /// That, and `_` itself, becomes `_u` and its code.
+    AvroUnicode,
+}
 
 impl Naming {
     pub(crate) fn schema(self, name: &str) -> String {

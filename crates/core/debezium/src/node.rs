@@ -194,7 +194,7 @@ pub(crate) struct Record {
     pub key: Option<Node>,
     pub value: Option<Node>,
     pub headers: Vec<(String, Node)>,
-    pub partition: Option<crate::transform::Partitioning>,
+    pub partition: Option<Partitioning>,
     /// In Unix milliseconds.
     pub timestamp: Option<Value>,
 }
@@ -203,4 +203,11 @@ impl Record {
     pub fn new(topic: &str, key: Node, value: Node) -> Self {
         Self { topic: topic.to_owned(), key: Some(key), value: Some(value), ..Self::default() }
     }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Partitioning {
+    First,
+    Number(Value),
+    Hashed { fields: Vec<Node>, count: u32, by_murmur: bool },
 }

@@ -10,9 +10,11 @@ use rowyard_route::internal::JavaRegex;
 use serde_json::json;
 
 use crate::converter::Converter;
+use crate::naming::Naming;
+use crate::patterns::patterns;
 use crate::registry::{RegistrySettings, Subjects};
 use crate::schema_change::SchemaChangeTopic;
-use crate::settings::{ConverterSettings, DebeziumSettings, Encoding, Naming, Skipped};
+use crate::settings::{ConverterSettings, DebeziumSettings, Encoding, Skipped};
 use crate::transform::{Transform, Transforms};
 
 pub struct Options {
@@ -195,16 +197,6 @@ impl Options {
     pub(crate) fn name<'a>(&'a self, source: &'a str) -> &'a str {
         self.settings.name.as_deref().unwrap_or(source)
     }
-}
-
-pub(crate) fn patterns(
-    key: &str,
-    texts: impl IntoIterator<Item = impl AsRef<str>>,
-) -> Result<Vec<JavaRegex>, Error> {
-    let refusal = |error: rowyard_route::Error| {
-        Error::fatal(format!("{key}: {}", error.cause())).remedy(error.remedy())
-    };
-    texts.into_iter().map(|text| JavaRegex::ignoring_case(text.as_ref()).map_err(refusal)).collect()
 }
 
 /// A setting that is added later then leaves the stored text as it is.

@@ -1,11 +1,8 @@
-//! What is needed of a schema registry. The core reaches no server, so a connector brings one.
+//! A sink's settings for a schema registry.
 
-use rowyard_connector::{Effect, Error, Problem, Secret, Tls};
-use rowyard_format::SchemaKind;
+use rowyard_connector::{Effect, Problem, Secret, Tls};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-pub use crate::converter::Registrar;
 
 /// A schema registry with Confluent's API.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -75,37 +72,4 @@ impl RegistrySettings {
         let cause = format!("in `registry`, {}", problem.cause);
         Some(Problem { key: "registry", cause, ..problem })
     }
-}
-
-/// One of a subject's schemas.
-#[derive(Clone, Debug)]
-pub struct Version {
-    pub id: u32,
-    pub text: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum Registration {
-    Id(u32),
-    /// The registry's own words.
-    Incompatible(String),
-}
-
-/// A registry, as a sink uses it. A retryable error is an outage; any other ends the run.
-pub trait SchemaRegistry: Send + Sync {
-    /// The sink's settings, and the schemas that it has used so far.
-    fn registrar(&self) -> &Registrar;
-
-    /// The id of a schema that the subject has.
-    fn look_up(&self, subject: &str, kind: SchemaKind, schema: &str) -> Result<Option<u32>, Error>;
-
-    fn register(
-        &self,
-        subject: &str,
-        kind: SchemaKind,
-        schema: &str,
-    ) -> Result<Registration, Error>;
-
-    /// The subject's schemas, the newest first.
-    fn versions(&self, subject: &str) -> Result<Vec<Version>, Error>;
 }

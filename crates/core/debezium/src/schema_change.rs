@@ -8,7 +8,7 @@ use rowyard_model::{
 use rowyard_route::internal::JavaRegex;
 
 use crate::node::Node;
-use crate::options;
+use crate::patterns;
 use crate::schema::{Datum, Kind, Schema};
 use crate::settings::SchemaChanges;
 
@@ -32,7 +32,7 @@ impl SchemaChanges {
 
 impl SchemaChangeTopic {
     pub fn new(settings: &SchemaChanges) -> Result<Self, Error> {
-        let patterns = |texts: &Vec<String>| options::patterns("schema-changes", texts);
+        let patterns = |texts: &Vec<String>| patterns::patterns("schema-changes", texts);
         Ok(Self {
             topic: settings.topic.clone(),
             databases: settings.databases.as_ref().map(patterns).transpose()?,

@@ -4,7 +4,8 @@ use rowyard_model::MessageFormat;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::transform::Transform;
+use crate::naming::Naming;
+use crate::transform_settings::Transform;
 
 /// How Debezium's messages are made. Under `style: debezium` the defaults are Debezium's own;
 /// otherwise they are those that lose no value.
@@ -169,17 +170,6 @@ pub enum Binary {
     Base64,
     Base64UrlSafe,
     Hex,
-}
-
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Naming {
-    #[default]
-    None,
-    /// What Avro does not allow becomes `_`.
-    Avro,
-    /// That, and `_` itself, becomes `_u` and its code.
-    AvroUnicode,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

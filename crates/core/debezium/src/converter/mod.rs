@@ -3,6 +3,7 @@
 mod avro;
 mod json;
 mod protobuf;
+mod protobuf_wire;
 mod registrar;
 mod template;
 mod text;
@@ -13,11 +14,10 @@ use rowyard_connector::Error;
 use rowyard_format::FormatError;
 
 pub(crate) use self::registrar::COLUMN_NAME;
-pub use self::registrar::Registrar;
+pub use self::registrar::{Registrar, Registration, SchemaRegistry, Version};
 use self::text::{Style, Text};
 use crate::event::Event;
 use crate::node::Node;
-use crate::registry::SchemaRegistry;
 use crate::settings::Encoding;
 use crate::transform::Part;
 

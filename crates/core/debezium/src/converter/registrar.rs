@@ -7,11 +7,12 @@ use rowyard_connector::Error;
 pub(crate) use rowyard_format::COLUMN_NAME;
 use rowyard_format::{FormatError, SchemaKind};
 
-use super::{Program, Subject, protobuf};
+use super::protobuf_wire::Layout;
+use super::{Program, Subject};
 use crate::event::Event;
-use crate::registry::{ProtobufNulls, Registration, RegistrySettings, SchemaRegistry, Subjects};
+use crate::naming::Naming;
+use crate::registry::{ProtobufNulls, RegistrySettings, Subjects};
 use crate::schema::Schema;
-use crate::settings::Naming;
 use crate::transform::Part;
 
 /// An outbox's payloads can have any number of schemas.
@@ -26,7 +27,7 @@ pub struct Registrar {
     pub(super) is_confluent: bool,
     pub(super) nulls: ProtobufNulls,
     pub(super) avro: Memo<u32>,
-    pub(super) protobuf: Memo<Arc<protobuf::Layout>>,
+    pub(super) protobuf: Memo<Arc<Layout>>,
 }
 
 /// What was made of each topic's schemas.
@@ -178,4 +179,38 @@ impl Program for Absent {
     fn write(&self, _: &Event<'_>, _: &mut Vec<u8>, _: &mut Vec<u8>) -> Result<bool, FormatError> {
         Ok(false)
     }
+}
+
+/// One of a subject's schemas.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub id: u32,
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Registration {
+    Id(u32),
+    /// The registry's own words.
+    Incompatible(String),
+}
+
+/// A registry, as a sink uses it. The core reaches no server, so a connector brings one. A retryable
+/// error is an outage; any other ends the run.
+pub trait SchemaRegistry: Send + Sync {
+    /// The sink's settings, and the schemas that it has used so far.
+    fn registrar(&self) -> &Registrar;
+
+    /// The id of a schema that the subject has.
+    fn look_up(&self, subject: &str, kind: SchemaKind, schema: &str) -> Result<Option<u32>, Error>;
+
+    fn register(
+        &self,
+        subject: &str,
+        kind: SchemaKind,
+        schema: &str,
+    ) -> Result<Registration, Error>;
+
+    /// The subject's schemas, the newest first.
+    fn versions(&self, subject: &str) -> Result<Vec<Version>, Error>;
 }

@@ -17,15 +17,15 @@ use rowyard_model::{
 use self::rows::{Plan, Records};
 use self::workers::Workers;
 use crate::compiled::{Buffer, Compiler, Message};
+use crate::converter::SchemaRegistry;
 use crate::envelope::Origin;
 use crate::event::{self, Event, Fact, MILLI};
-use crate::node::{Node, Record, Value};
+use crate::node::{Node, Partitioning, Record, Value};
 use crate::options::Options;
-use crate::registry::SchemaRegistry;
 use crate::schema::{Kind, Schema};
 use crate::schema_change;
 use crate::transactions::{Boundary, Transactions};
-use crate::transform::{Partitioning, Run};
+use crate::transform::Run;
 
 /// Where the messages go.
 pub trait Output {

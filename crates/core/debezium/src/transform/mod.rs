@@ -5,7 +5,6 @@ mod flatten;
 mod outbox;
 mod partition;
 mod payload;
-mod settings;
 mod topics;
 
 use rowyard_connector::Error;
@@ -14,12 +13,11 @@ use rowyard_model::TargetRenamer;
 use rowyard_route::internal::JavaRegex;
 
 use self::outbox::SchemaNames;
-pub(crate) use self::partition::Partitioning;
-pub use self::settings::*;
 use self::topics::{Merger, Replacer};
 use crate::event::Event;
 use crate::node::{Node, Record};
 use crate::schema::Datum;
+pub use crate::transform_settings::*;
 
 /// `None` drops the message.
 type Outcome = Result<Option<Record>, FormatError>;

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use rowyard_format::FormatError;
 
 use super::topics::Replacer;
-use super::{Outbox, Outcome, Partitioning, Place, Replace, Run, missing, payload};
-use crate::node::{Node, Record, Value};
+use super::{Outbox, Outcome, Place, Replace, Run, missing, payload};
+use crate::node::{Node, Partitioning, Record, Value};
 use crate::schema::Datum;
 
 /// Debezium remembers so many.

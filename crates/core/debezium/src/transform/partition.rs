@@ -5,15 +5,8 @@ use rowyard_format::FormatError;
 use super::PartitionBy;
 use crate::event::Event;
 use crate::java;
-use crate::node::{Node, Record, Value};
+use crate::node::{Partitioning, Record};
 use crate::schema::{Datum, Kind, Schema};
-
-#[derive(Clone, Debug)]
-pub(crate) enum Partitioning {
-    First,
-    Number(Value),
-    Hashed { fields: Vec<Node>, count: u32, by_murmur: bool },
-}
 
 impl PartitionBy {
     pub(super) fn apply(&self, record: &mut Record) -> Result<(), FormatError> {

@@ -7,12 +7,13 @@ use prost::encoding::encode_varint;
 use rowyard_connector::Error;
 use rowyard_format::{FormatError, SchemaKind};
 
-use super::registrar::{Absent, frame, note_new_version, register, registry_of, unwritable};
+use super::registrar::{
+    Absent, SchemaRegistry, Version, frame, note_new_version, register, registry_of, unwritable,
+};
 use super::template::{Builder, Syntax};
 use super::{Converter, Program, Subject};
 use crate::event::Event;
 use crate::node::{Node, Value};
-use crate::registry::{SchemaRegistry, Version};
 use crate::schema::{Datum, Kind, Schema};
 
 pub(super) fn compile(

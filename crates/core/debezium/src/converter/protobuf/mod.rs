@@ -2,7 +2,6 @@
 
 mod history;
 mod schema;
-mod wire;
 
 use std::sync::Arc;
 
@@ -11,19 +10,14 @@ use rowyard_connector::Error;
 use rowyard_format::{FormatError, SchemaKind};
 
 use self::history::{History, Outline};
-use self::wire::{Shape, Slot, close, open};
-use super::registrar::{Absent, frame, note_new_version, register, registry_of, unwritable};
-use super::{Converter, Program, Subject};
+use super::protobuf_wire::{Layout, Shape, Slot, close, open};
+use super::registrar::{
+    Absent, SchemaRegistry, frame, note_new_version, register, registry_of, unwritable,
+};
+use super::{Converter, Program, Subject, protobuf_wire};
 use crate::event::Event;
 use crate::node::{Node, Value};
-use crate::registry::SchemaRegistry;
 use crate::schema::{Kind, Schema};
-
-/// A registered schema's frame, and the fields of its message.
-pub(super) struct Layout {
-    frame: Vec<u8>,
-    slots: Vec<Arc<Slot>>,
-}
 
 pub(super) fn compile(
     node: &Node,
@@ -123,7 +117,7 @@ fn add_fields(slots: &[Arc<Slot>], message: &Node, null_as_default: bool, steps:
         let step = match (&field.value, &slot.shape) {
             (Value::Constant(datum), _) if slot.write(datum, &mut bytes).is_ok() => None,
             (Value::Fields(_), Shape::Struct(slots)) => {
-                encode_varint(slot.tag(wire::DELIMITED), &mut bytes);
+                encode_varint(slot.tag(protobuf_wire::DELIMITED), &mut bytes);
                 add_fields(slots, &field, null_as_default, &mut inner);
                 Some(Step::Message(inner))
             }
@@ -151,14 +145,14 @@ fn run(
             Step::Bytes(bytes) => out.extend_from_slice(bytes),
             Step::Field(slot, value) => {
                 slot.write(&value.get(event, scratch)?, out).map_err(|unfit| match unfit {
-                    wire::Unfit::NullElement => FormatError {
+                    protobuf_wire::Unfit::NullElement => FormatError {
                         cause: format!(
                             "`{}` has a NULL element, as no repeated field can",
                             slot.name
                         ),
                         remedy: "write Avro, or Protobuf without `style: debezium`",
                     },
-                    unfit => unwritable(&slot.name, unfit == wire::Unfit::Null),
+                    unfit => unwritable(&slot.name, unfit == protobuf_wire::Unfit::Null),
                 })?;
             }
             Step::Message(steps) => {

@@ -7,7 +7,7 @@ use rowyard_connector::Error;
 use rowyard_format::SchemaKind;
 
 use super::history::History;
-use super::wire::{Shape, Slot};
+use crate::converter::protobuf_wire::{Shape, Slot};
 use crate::converter::registrar::{
     COLUMN_NAME, Registrar, invalid_name, split_name, take_column_name,
 };

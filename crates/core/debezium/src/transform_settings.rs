@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Naming;
+use crate::naming::Naming;
 
 /// One thing to do to messages: exactly one key, besides `when` or `unless`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -262,6 +262,12 @@ fn date_of(days: i64, is_julian: bool) -> [i64; 3] {
     if month < 10 { [year, month + 3, day] } else { [year + 1, month - 9, day] }
 }
 
+/// A registered schema's frame, and the fields of its message.
+pub(super) struct Layout {
+    pub frame: Vec<u8>,
+    pub slots: Vec<Arc<Slot>>,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
