@@ -4,6 +4,7 @@
 //! stored and shown, which is why files and properties, where secrets are kept, are not read here.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use percent_encoding::utf8_percent_encode;
 use rowyard_connector::Connectors;
@@ -11,8 +12,6 @@ use serde_json::Value as Json;
 
 use crate::diagnostic::Diagnostic;
 use crate::endpoint::query;
-use crate::native;
-use crate::variables::{is_escaped, references};
 
 /// What a key takes, if that may come from a variable.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,12 +23,14 @@ pub(crate) enum Takes {
 
 pub(crate) struct Expansion<'a> {
     connectors: &'a Connectors,
+    /// Makes the native file's JSON Schema, which says where the numbers are.
+    schema_of: fn(&Connectors) -> Json,
     schema: OnceCell<Json>,
 }
 
 impl<'a> Expansion<'a> {
-    pub fn new(connectors: &'a Connectors) -> Self {
-        Self { connectors, schema: OnceCell::new() }
+    pub fn new(connectors: &'a Connectors, schema_of: fn(&Connectors) -> Json) -> Self {
+        Self { connectors, schema_of, schema: OnceCell::new() }
     }
 
     /// `path` is the keys that lead to the text.
@@ -38,7 +39,7 @@ impl<'a> Expansion<'a> {
         if is_name(&path) {
             return Some(Takes::Name);
         }
-        let schema = self.schema.get_or_init(|| native::schema_value(self.connectors));
+        let schema = self.schema.get_or_init(|| (self.schema_of)(self.connectors));
         is_number(schema, &path, schema).then_some(Takes::Number)
     }
 
@@ -145,4 +146,21 @@ fn is_number(schema: &Json, path: &[&str], root: &Json) -> bool {
             .is_some_and(|inner| is_number(inner, rest, root)),
         None => matches!(schema["type"][0].as_str(), Some("integer" | "number" | "boolean")),
     }
+}
+
+/// Each `${NAME}`, `${NAME:...}` and `${file:...}`, escaped or not.
+pub(crate) fn references(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices("${").filter_map(|(start, _)| {
+        let inside = &text[start + 2..];
+        let inside = &inside[..inside.find(['}', '{'])?];
+        let name = inside.split([':', '-', '.']).next()?;
+        let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let end = start + inside.len() + 3;
+        (is_name && text.as_bytes()[end - 1] == b'}').then_some(start..end)
+    })
+}
+
+pub(crate) fn is_escaped(text: &str, reference: &Range<usize>) -> bool {
+    text[..reference.start].ends_with('$')
 }

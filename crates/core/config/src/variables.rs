@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use crate::diagnostic::Diagnostic;
 use crate::endpoint::{query, values};
-use crate::expansion::{Expansion, Takes, fill_in};
+use crate::expansion::{Expansion, Takes, fill_in, is_escaped, references};
 use crate::tree::{Node, Value};
 
 /// More would only bury the first.
@@ -79,9 +79,9 @@ impl References<'_> {
 
     /// Fills in a native document's names and numbers, refuses the references that nothing
     /// expands, and undoes their escapes.
-    pub fn read(self, root: &mut Node) -> Vec<Diagnostic> {
+    pub fn read(self, root: &mut Node, schema_of: fn(&Connectors) -> Json) -> Vec<Diagnostic> {
         let mut refused = Vec::new();
-        self.read_at(root, &mut Vec::new(), &Expansion::new(self.0), &mut refused);
+        self.read_at(root, &mut Vec::new(), &Expansion::new(self.0, schema_of), &mut refused);
         refused
     }
 
@@ -191,23 +191,6 @@ impl References<'_> {
         }
         *text = spliced(text, references(text).map(|found| found.start..found.start), "$");
     }
-}
-
-/// Each `${NAME}`, `${NAME:...}` and `${file:...}`, escaped or not.
-pub(crate) fn references(text: &str) -> impl Iterator<Item = Range<usize>> {
-    text.match_indices("${").filter_map(|(start, _)| {
-        let inside = &text[start + 2..];
-        let inside = &inside[..inside.find(['}', '{'])?];
-        let name = inside.split([':', '-', '.']).next()?;
-        let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let end = start + inside.len() + 3;
-        (is_name && text.as_bytes()[end - 1] == b'}').then_some(start..end)
-    })
-}
-
-pub(crate) fn is_escaped(text: &str, reference: &Range<usize>) -> bool {
-    text[..reference.start].ends_with('$')
 }
 
 fn refusal(reference: &str, key: &str) -> Diagnostic {

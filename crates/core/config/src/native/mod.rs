@@ -17,7 +17,6 @@ pub(crate) use masks::stars;
 use rowyard_connector::{Connector, Registry, Secret, Settings};
 use rowyard_route::internal::{Action, MaskKey, Route, Rules, SinkRules, SourceRules};
 pub use schema::json_schema;
-pub(crate) use schema::schema_value;
 pub use write::to_native;
 pub(crate) use write::unexpanded;
 
@@ -69,7 +68,7 @@ pub(crate) fn read(documents: Vec<Node>, context: &Context<'_>) -> Result<Vec<Pi
             0 => context.name.to_owned(),
             _ => format!("{}-{}", context.name, index + 1),
         };
-        let unexpanded = References(context.connectors).read(&mut root);
+        let unexpanded = References(context.connectors).read(&mut root, schema::schema_value);
         let mut pipeline = pipeline(&root, &name, context).map_err(|cause| {
             // A variable explains why a number or pattern on its line cannot be read.
             let line = |error: &Diagnostic| error.span.as_ref().map(|span| span.line());

@@ -6,14 +6,12 @@ use serde_json::{Map, Value as Json};
 
 use super::codec::Protocol;
 use super::kafka::{self, Output};
-use super::tuning::Tuning;
+use super::tuning::{STORAGE_PARAMETERS, Tuning};
 use crate::context::Context;
 use crate::diagnostic::{Notes, Result};
 use crate::endpoint::{self, query};
 use crate::tree::{Entry, Fields, Node};
 
-/// The URI's parameters that only storage has.
-pub(super) const PARAMETERS: &[&str] = &["worker-count", "flush-interval", "file-size"];
 const SINK_KEYS: &[&str] = &[
     "protocol",
     "transaction-atomicity",
@@ -53,7 +51,8 @@ pub(super) fn read(
     let mut entries = taken(sink, SINK_KEYS);
     if let Some(table) = sink.get("cloud-storage-config") {
         let mut table = table.fields()?;
-        entries.extend(taken(&mut table, &[PARAMETERS, STORAGE_KEYS, TUNING_KEYS].concat()));
+        entries
+            .extend(taken(&mut table, &[STORAGE_PARAMETERS, STORAGE_KEYS, TUNING_KEYS].concat()));
         table.finish()?;
     }
     // TiCDC takes `access_key` and `Access-Key` too.

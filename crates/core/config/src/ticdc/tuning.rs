@@ -1,9 +1,11 @@
 //! Settings that only tune TiCDC's own cluster, or a sink other than the changefeed's.
 
-use super::storage;
 use crate::diagnostic::{Diagnostic, Notes, Result};
 use crate::endpoint::{self, query};
 use crate::tree::{Fields, Node};
+
+/// The URI's parameters that only storage has.
+pub(super) const STORAGE_PARAMETERS: &[&str] = &["worker-count", "flush-interval", "file-size"];
 
 /// A name that ends with `-` stands for all that start with it.
 const ROOT_KEYS: &[&str] = &[
@@ -137,7 +139,7 @@ impl Tuning {
         }
         let is_mysql = matches!(scheme.trim_end_matches("+ssl"), "mysql" | "tidb");
         let own = if is_mysql { MYSQL_PARAMETERS } else { &[] };
-        let idle = [KAFKA_KEYS, storage::PARAMETERS, own].concat();
+        let idle = [KAFKA_KEYS, STORAGE_PARAMETERS, own].concat();
         let name = |parameter: &str| parameter.split('=').next().unwrap_or_default().to_owned();
         let parameters = text.get(address.len() + 1..).unwrap_or_default().split('&');
         let (taken, mut kept): (Vec<_>, Vec<_>) = (parameters.filter(|it| !it.is_empty()))
