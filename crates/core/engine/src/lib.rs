@@ -14,14 +14,12 @@ pub use setup::{
     CompileRules, ConfigFile, Control, DeadLetterSetup, OpenStore, RunOptions, Setup, SinkSetup,
     SourceSetup,
 };
-pub use snapshot_progress::SnapshotProgress;
+pub use snapshot_progress::{SnapshotProgress, SnapshotStatus};
 pub use state::{
-    Letter, LetterOrigin, MAX_LISTED_LETTERS, Partial, Reload, ReloadOutcome, ReloadRequest,
-    ReloadTicket, RowKey, SkippedEvent, SnapshotControl, StateFile, StoppedAt, StoredStatus,
-    Verified, discard_letters, owner_of, record_verified, request_backfill, request_partials,
-    request_replays, request_take_over, skip_stopped_event, stored_letters, stored_resume,
-    stored_status, waiting_partials, waiting_replays,
+    Health, Letter, LetterOrigin, MAX_LISTED_LETTERS, Partial, Phase, Reload, ReloadOutcome,
+    ReloadRequest, ReloadTicket, RowKey, SkippedEvent, SnapshotControl, StateFile, StoppedAt,
+    StoredStatus, Verified, discard_letters, owner_of, record_verified, request_backfill,
+    request_partials, request_replays, request_take_over, skip_stopped_event, stored_letters,
+    stored_resume, stored_status, waiting_partials, waiting_replays,
 };
-pub use status::{
-    Edge, Health, Monitor, Phase, ShardGroup, SinkStatus, SnapshotStatus, SourceStatus, Status,
-};
+pub use status::{Edge, Monitor, ShardGroup, SinkStatus, SourceStatus, Status};

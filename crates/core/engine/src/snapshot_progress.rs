@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use crate::SnapshotStatus;
+use serde::Serialize;
 
 #[derive(Clone, Debug, Default)]
 pub struct SnapshotProgress {
@@ -36,6 +36,21 @@ impl SnapshotProgress {
             rows_done: so_far.rows_done,
             ..*totals
         })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
+pub struct SnapshotStatus {
+    pub tables_done: u64,
+    pub tables: u64,
+    pub rows_done: u64,
+    /// An estimate.
+    pub rows: u64,
+}
+
+impl SnapshotStatus {
+    pub fn is_complete(&self) -> bool {
+        self.tables_done >= self.tables
     }
 }
 

@@ -5,9 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rowyard_connector::{Error, now_millis};
 use rowyard_model::{Progress, TableName};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::{Outage, Reload, Setup, SnapshotControl, SnapshotProgress, Verified};
+use crate::{
+    Health, Outage, Phase, Reload, Setup, SnapshotControl, SnapshotProgress, SnapshotStatus,
+    Verified,
+};
 
 /// A sink whose oldest change has waited this long is holding the pipeline back.
 const STALL_MILLIS: u64 = 10_000;
@@ -40,55 +43,6 @@ impl Monitor {
     pub(crate) fn sink(&self, index: usize, update: impl FnOnce(&mut SinkStatus)) {
         self.lock().sinks.get_mut(index).map(update);
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Phase {
-    #[default]
-    Starting,
-    /// Another process owns the state.
-    Standby,
-    Running,
-    Stopping,
-    Stopped,
-    Failed,
-}
-
-impl Phase {
-    /// As in JSON.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Standby => "standby",
-            Self::Running => "running",
-            Self::Stopping => "stopping",
-            Self::Stopped => "stopped",
-            Self::Failed => "failed",
-        }
-    }
-}
-
-/// How a pipeline is doing at one moment. The state keeps a recent one for `rowyard status`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Health {
-    pub time_ms: u64,
-    pub phase: Phase,
-    /// The lag of the source that is furthest behind.
-    pub lag_ms: u64,
-    /// Why changes are not flowing.
-    pub stall: Option<String>,
-    /// Of the sinks that hold the pipeline back, the one that has waited longest.
-    pub blocking_sink: Option<String>,
-    pub last_error: Option<String>,
-    pub last_error_time_ms: Option<u64>,
-    /// When what failed with that error worked again.
-    pub last_error_end_time_ms: Option<u64>,
-    /// Why tables are left out for now; the first few.
-    #[serde(default)]
-    pub set_aside: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reload: Option<Reload>,
 }
 
 /// Times are Unix milliseconds. Counts are since the process started, and include replays.
@@ -147,21 +101,6 @@ pub struct SourceStatus {
     /// Where each table seen so far goes; nowhere, for one that no route takes. It is copied on
     /// write, so that a reader can walk it without the lock.
     pub tables: Arc<BTreeMap<TableName, Vec<Edge>>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
-pub struct SnapshotStatus {
-    pub tables_done: u64,
-    pub tables: u64,
-    pub rows_done: u64,
-    /// An estimate.
-    pub rows: u64,
-}
-
-impl SnapshotStatus {
-    pub fn is_complete(&self) -> bool {
-        self.tables_done >= self.tables
-    }
 }
 
 /// One way that a table goes.

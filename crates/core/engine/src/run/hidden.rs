@@ -12,7 +12,7 @@ use rowyard_model::{DdlKind, SchemaChange, TableName, TableSchema};
 use rowyard_route::internal::{HiddenNames, RuleSet};
 use serde::{Deserialize, Serialize};
 
-use super::tables::route_error;
+use super::routes::route_error;
 use crate::Setup;
 use crate::state::{entry, keys, read_under};
 

@@ -12,7 +12,6 @@ use rowyard_model::{
 use rowyard_route::internal::RuleSet;
 use rowyard_schema::without_defaults;
 
-use super::dispatch::checksum_of;
 use crate::{Letter, LetterOrigin, RowKey};
 
 /// Shorter values occur in any text.
@@ -312,4 +311,9 @@ fn masks(rules: &RuleSet, source: &str, table: Option<&TableName>) -> bool {
         (Some(source), Some(table)) => rules.masks(source, table),
         _ => rules.masks_anything(),
     }
+}
+
+/// Tells a message from one that has its place in a file or topic that was made anew.
+pub fn checksum_of(message: Message<'_>) -> u32 {
+    crc32fast::hash(message.value.unwrap_or_default())
 }

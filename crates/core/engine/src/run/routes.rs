@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashMapExt};
 use rowyard_connector::{Error, StateChange, StateStore};
 use rowyard_model::{TableName, TableSchema};
+use rowyard_route::Error as RouteError;
 use rowyard_route::internal::{Destination, Fingerprint, RuleSet};
 use serde::{Deserialize, Serialize};
 
@@ -216,4 +217,8 @@ fn compare(before: &[StoredTarget], now: &[StoredTarget]) -> TableEdit {
         edit.gained.push(place);
     }
     edit
+}
+
+pub fn route_error(error: &RouteError) -> Error {
+    Error::fatal(error.cause()).remedy(error.remedy())
 }

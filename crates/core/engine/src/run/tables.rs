@@ -10,21 +10,16 @@ use rowyard_model::{
     ColumnChange, Content, DdlKind, Fill, SchemaChange, Stream, TableName, TableSchema,
     TableSnapshot,
 };
-use rowyard_route::Error as RouteError;
 use rowyard_route::internal::{Destination, RuleSet, SourceRouter};
 
 use super::edits::EditSummary;
 use super::hidden::HiddenColumns;
 use super::reload::Unchanged;
-use super::routes::{RouteRecord, Routing, TableEdit};
+use super::routes::{RouteRecord, Routing, TableEdit, route_error};
 use super::shared::{Shared, lock};
 use super::snapshots::{Scope, SinkTarget, Snapshots};
 use super::table_map;
 use crate::{Edge, SinkSetup};
-
-pub fn route_error(error: &RouteError) -> Error {
-    Error::fatal(error.cause()).remedy(error.remedy())
-}
 
 /// Why targets may be out of date when a source connects.
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! What a pipeline remembers between runs.
 
 mod file;
+mod health;
 mod identity;
 pub(crate) mod keys;
 mod operator;
@@ -9,6 +10,7 @@ mod requests;
 mod seal;
 
 pub use file::StateFile;
+pub use health::{Health, Phase};
 pub(crate) use identity::begin_run;
 pub use identity::{owner_of, request_take_over};
 pub use operator::{

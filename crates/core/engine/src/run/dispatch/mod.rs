@@ -40,14 +40,14 @@ use self::old_rules::OldRouter;
 use self::partials::Partials;
 use self::recipients::Recipients;
 use self::replays::Replays;
-pub use self::replays::checksum_of;
 use super::acks::Entry;
 use super::edits::RuleEdit;
 use super::letter::Failed;
 use super::losses::Losses;
 use super::replay::Replay;
+use super::routes::route_error;
 use super::shared::{Shared, lock};
-use super::tables::{Tables, route_error};
+use super::tables::Tables;
 use crate::merge::Merger;
 use crate::state::keys;
 

@@ -11,6 +11,7 @@ use rowyard_model::{Batch, Events, Message, SourceInfo};
 
 use super::partials::LOOK_INTERVAL;
 use super::{Dispatcher, count};
+use crate::run::letter::checksum_of;
 use crate::run::shared::lock;
 use crate::state::{Letter, LetterOrigin, entry, keys, waiting_replays};
 
@@ -131,9 +132,4 @@ fn message(events: &Events) -> Option<Message<'_>> {
         Events::Unreadable(event) => event.message(),
         _ => None,
     }
-}
-
-/// Tells a message from one that has its place in a file or topic that was made anew.
-pub fn checksum_of(message: Message<'_>) -> u32 {
-    crc32fast::hash(message.value.unwrap_or_default())
 }
