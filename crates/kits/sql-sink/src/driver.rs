@@ -1,9 +1,9 @@
 //! What a connector supplies for its database.
 
 use rowyard_connector::{Error, ErrorKind, Finding};
-use rowyard_model::TableName;
+use rowyard_model::{Image, TableName};
 
-use crate::{Alteration, Holds, MadeFor, NewTable, RowGroup, Table, TargetColumn};
+use crate::{Alteration, Holds, MadeFor, NewTable, Table, TargetColumn};
 
 /// A result row, as the server prints it.
 pub type TextRow = Vec<Option<String>>;
@@ -320,4 +320,42 @@ pub trait Connection: Send {
 
     /// What about the server or the user's privileges would stop a sink.
     fn findings(&mut self) -> Result<Vec<Finding>, Failure>;
+}
+
+/// Rows of one table that have values for the same columns. An image has a cell for every column.
+pub struct RowGroup<'a> {
+    pub table: &'a Table,
+    /// The columns to write.
+    pub columns: Vec<usize>,
+    /// Rows that have this key are replaced. Without one, rows are only added.
+    pub key: &'a [usize],
+    /// The source says that these keys are new.
+    pub fresh: bool,
+    pub rows: Vec<Image<'a>>,
+}
+
+impl RowGroup<'_> {
+    /// The names of the columns to write, joined by commas.
+    pub fn column_list(&self) -> String {
+        self.names(self.columns.iter()).join(", ")
+    }
+
+    /// An INSERT of these rows, up to its values.
+    pub(crate) fn insert_head(&self, dialect: &dyn Dialect) -> String {
+        let (table, option) = (&self.table.quoted, dialect.insert_option());
+        format!("INSERT INTO {table} ({}){option} VALUES ", self.column_list())
+    }
+
+    /// What makes an INSERT of these rows an upsert.
+    pub fn conflict_clause(&self, dialect: &dyn Dialect) -> String {
+        if self.key.is_empty() {
+            return String::new();
+        }
+        let others = self.columns.iter().filter(|column| !self.key.contains(column));
+        dialect.on_conflict(&self.names(self.key.iter()), &self.names(others))
+    }
+
+    fn names<'c>(&self, columns: impl Iterator<Item = &'c usize>) -> Vec<&str> {
+        columns.map(|column| self.table.columns[*column].quoted.as_str()).collect()
+    }
 }

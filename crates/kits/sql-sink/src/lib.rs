@@ -5,6 +5,7 @@
 
 mod compare;
 mod connector;
+mod ddl;
 mod driver;
 mod evolve;
 mod findings;
@@ -21,10 +22,10 @@ mod value;
 mod write;
 
 pub use connector::{SqlConnector, SqlSettings};
-pub use driver::{Connection, Dialect, Driver, Failure, Load, TextRow};
+pub use driver::{Connection, Dialect, Driver, Failure, Load, RowGroup, TextRow};
 pub use evolve::{Assigned, Policy, Reshape, leaves_out_columns};
 pub use plan::{origin, stream_key};
 pub use settings::{Evolution, TableSettings, Unrepresentable};
 pub use table::{Alteration, Holds, MadeFor, NewColumn, NewTable, Table, TargetColumn};
 pub use text::{field, write_quoted};
-pub use write::{Records, RowGroup, Work};
+pub use write::{Records, Work};

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rowyard_connector::{Error, Owner, SinkBatch, SourcePartitions};
 use rowyard_model::{DataType, Offset, Progress};
 
-use crate::session::ensure_table;
+use crate::ddl::ensure_table;
 use crate::text::number;
 use crate::{Connection, Dialect, Driver, Failure, NewColumn, NewTable, TextRow, field};
 

@@ -10,7 +10,6 @@ use rowyard_model::{
 use crate::settings::{Evolution, TableSettings};
 use crate::table::{same_but_case, same_set};
 use crate::value::{Conversion, Replaced};
-use crate::write::{Holder, SweepList};
 use crate::{Dialect, Holds, MadeFor, Table, TargetColumn};
 
 const ORIGIN: &str = "_origin";
@@ -272,4 +271,26 @@ fn target_key(
         })
     };
     stream_key(stream).iter().map(column).collect()
+}
+
+/// The rows of one table that sweeps would remove.
+#[derive(Clone, PartialEq)]
+pub(crate) struct SweepList {
+    /// The table of lists, as an identifier.
+    pub store: String,
+    pub number: i64,
+    /// The target's columns that the digest is of.
+    pub key: Vec<usize>,
+}
+
+/// A shard, as it is recorded for the rows that it writes.
+#[derive(Clone)]
+pub(crate) struct Holder {
+    pub store: Arc<Table>,
+    /// The number of the target.
+    pub list: i64,
+    pub shard: i64,
+    pub round: u64,
+    /// A row without an entry may be another shard's.
+    pub inherited: bool,
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use rowyard_connector::{Error, StateChange, StateStore};
 use rowyard_model::DataType;
 
+use crate::ddl::ensure_table;
 use crate::offset_table::refuse_newer;
-use crate::session::ensure_table;
 use crate::text::number;
 use crate::{Connection, Dialect, Driver, Failure, NewColumn, NewTable};
 

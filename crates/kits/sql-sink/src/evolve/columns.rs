@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::reshape::{Assigned, Reshape};
 use super::{Tables, describe};
+use crate::ddl::with_table_lock;
 use crate::offset_table::OffsetTable;
 use crate::plan::{match_columns, stream_key};
-use crate::session::{Session, with_table_lock};
+use crate::session::Session;
 use crate::value::Conversion;
 use crate::write::{Script, ShardAction};
 use crate::{Alteration, Connection, Failure, MadeFor, NewColumn, Table, TargetColumn};

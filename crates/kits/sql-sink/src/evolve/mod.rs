@@ -20,12 +20,13 @@ pub use self::policy::{Policy, leaves_out_columns};
 pub use self::reshape::{Assigned, Reshape};
 pub use self::shape::{create_table_text, target_name};
 pub(crate) use self::shape::{needs, new_table};
+use crate::ddl::{aside, with_table_lock};
 use crate::notes::Notes;
 use crate::offset_table::OffsetTable;
-use crate::plan::Plan;
-use crate::session::{Session, aside, with_table_lock};
+use crate::plan::{Plan, SweepList};
+use crate::session::Session;
 use crate::settings::TableSettings;
-use crate::write::{Plans, SweepList, Work};
+use crate::write::{Plans, Work};
 use crate::{Alteration, Connection, Dialect, Failure, Table};
 
 /// A target's table as it was last described.

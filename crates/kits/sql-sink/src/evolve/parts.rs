@@ -6,11 +6,12 @@ use rowyard_connector::Error;
 use rowyard_model::Stream;
 
 use super::{Tables, describe};
+use crate::ddl::ensure_table;
 use crate::notes::{Part, number_of, part_id, rival, shard_number};
 use crate::offset_table::{self, Moves};
-use crate::plan::{Plan, Upkeep, origin, stream_key};
-use crate::session::{Session, ensure_table};
-use crate::write::{Holder, Script, ShardAction, SweepList};
+use crate::plan::{Holder, Plan, SweepList, Upkeep, origin, stream_key};
+use crate::session::Session;
+use crate::write::{Script, ShardAction};
 use crate::{Failure, Table};
 
 /// Whether only the table of holders can tell the stream's rows from other shards'.

@@ -6,8 +6,9 @@ use rowyard_model::{ColumnChange, Fill, SchemaChange, Stream, TableSchema};
 use super::parts::has_rows;
 use super::shape::new_column;
 use super::{Tables, describe};
+use crate::ddl::with_table_lock;
 use crate::plan::{match_columns, stream_key};
-use crate::session::{Session, with_table_lock};
+use crate::session::Session;
 use crate::table::same_set;
 use crate::{Alteration, Failure, Table};
 

@@ -5,10 +5,9 @@ use rowyard_model::{Stream, TableName};
 use rowyard_schema::mysql_type;
 
 use super::policy::Policy;
-use crate::plan::{match_columns, origin, stream_key};
+use crate::plan::{Holder, SweepList, match_columns, origin, stream_key};
 use crate::settings::TableSettings;
 use crate::table::same_but_case;
-use crate::write::{Holder, SweepList};
 use crate::{Alteration, Dialect, Failure, MadeFor, NewColumn, NewTable, Table};
 
 const OWN_TABLES: [&str; 4] =

@@ -5,10 +5,11 @@ use rowyard_model::{SnapshotDelivery, Stream};
 
 use super::Tables;
 use super::parts::has_rows;
+use crate::ddl::ensure_table;
 use crate::notes::{Sweep, number_of, shard_number};
-use crate::plan::stream_key;
-use crate::session::{Session, ensure_table};
-use crate::write::{Script, ShardAction, SweepList};
+use crate::plan::{SweepList, stream_key};
+use crate::session::Session;
+use crate::write::{Script, ShardAction};
 use crate::{Failure, Table};
 
 impl Tables {

@@ -1,7 +1,6 @@
 //! The table of holders: which shards have each key of a table that has no `_origin`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use rowyard_connector::Error;
@@ -9,29 +8,18 @@ use rowyard_model::{Cell, Cells, DataType, Image, ImageId, TableName};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::script::{RowGroup, Script};
-use crate::plan::Plan;
+use super::script::Script;
+use crate::driver::RowGroup;
+use crate::plan::{Holder, Plan};
 use crate::text::number;
 use crate::value::trim_zeros;
-use crate::{Connection, Dialect, Failure, NewColumn, NewTable, Table, TextRow, field};
+use crate::{Connection, Dialect, Failure, NewColumn, NewTable, TextRow, field};
 
 /// A longer key is found by its hash.
 const KEY_LENGTH: usize = 128;
 pub(super) const ENTRIES_AT_ONCE: usize = 1000;
 /// The holder of a row from before holders were recorded.
 pub(super) const UNKNOWN: i64 = 0;
-
-/// A shard, as it is recorded for the rows that it writes.
-#[derive(Clone)]
-pub(crate) struct Holder {
-    pub store: Arc<Table>,
-    /// The number of the target.
-    pub list: i64,
-    pub shard: i64,
-    pub round: u64,
-    /// A row without an entry may be another shard's.
-    pub inherited: bool,
-}
 
 impl Holder {
     pub const TABLE: &str = "_rowyard_holders";

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rowyard_model::{Cell, Cells, Delivered, ImageId, Operation};
 
-use super::book::{Book, Entry, Hidden, Holder, UNKNOWN, Values, key_image, key_text};
+use super::book::{Book, Entry, Hidden, UNKNOWN, Values, key_image, key_text};
 use super::changes::{Change, Changes};
 use super::run::Write;
 use super::script::{Script, Step, text};
 use super::text::{KEYS_AT_ONCE, Text};
-use crate::plan::Plan;
+use crate::plan::{Holder, Plan};
 use crate::text::number;
 use crate::{Connection, Dialect, Failure, Holds};
 

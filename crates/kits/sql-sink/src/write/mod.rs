@@ -9,11 +9,8 @@ mod script;
 mod text;
 mod work;
 
-pub(crate) use book::Holder;
 pub(crate) use changes::Changes;
 pub(crate) use holders::ShardAction;
-pub(crate) use reconcile::SweepList;
-pub use script::RowGroup;
 pub(crate) use script::Script;
 pub(crate) use work::Plans;
 pub use work::{Records, Work};

@@ -7,24 +7,15 @@
 
 use rowyard_model::{Cell, DataType, Image, TableName};
 
-use super::script::{RowGroup, Script, Step, text};
+use super::script::{Script, Step, text};
 use super::text::{KEYS_AT_ONCE, TEXT_BYTES, Text};
-use crate::plan::Plan;
+use crate::driver::RowGroup;
+use crate::plan::{Plan, SweepList};
 use crate::text::number;
 use crate::{Connection, Dialect, Failure, Holds, NewColumn, NewTable, Table};
 
 /// The shard of a row that was written since it was listed.
 const SPARED: i64 = 0;
-
-/// The rows of one table that sweeps would remove.
-#[derive(Clone, PartialEq)]
-pub(crate) struct SweepList {
-    /// The table of lists, as an identifier.
-    pub store: String,
-    pub number: i64,
-    /// The target's columns that the digest is of.
-    pub key: Vec<usize>,
-}
 
 impl SweepList {
     pub const TABLE: &str = "_rowyard_sweeps";

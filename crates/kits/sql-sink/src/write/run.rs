@@ -7,10 +7,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rowyard_model::{Cell, Cells, Image, ImageId};
 
-use super::SweepList;
-use super::script::{RowGroup, Script, writable};
+use super::script::{Script, writable};
 use crate::Table;
-use crate::plan::Plan;
+use crate::driver::RowGroup;
+use crate::plan::{Plan, SweepList};
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Write {

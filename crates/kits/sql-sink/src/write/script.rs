@@ -8,6 +8,7 @@ use rowyard_model::{Cell, Image};
 use super::holders::{ShardWork, Shared};
 use super::reconcile::Differing;
 use super::text::{KEYS_AT_ONCE, TEXT_BYTES, Text};
+use crate::driver::RowGroup;
 use crate::value::Replaced;
 use crate::{Connection, Dialect, Failure, Load, Table};
 
@@ -60,44 +61,6 @@ impl Step {
                 }
             }
         }
-    }
-}
-
-/// Rows of one table that have values for the same columns. An image has a cell for every column.
-pub struct RowGroup<'a> {
-    pub table: &'a Table,
-    /// The columns to write.
-    pub columns: Vec<usize>,
-    /// Rows that have this key are replaced. Without one, rows are only added.
-    pub key: &'a [usize],
-    /// The source says that these keys are new.
-    pub fresh: bool,
-    pub rows: Vec<Image<'a>>,
-}
-
-impl RowGroup<'_> {
-    /// The names of the columns to write, joined by commas.
-    pub fn column_list(&self) -> String {
-        self.names(self.columns.iter()).join(", ")
-    }
-
-    /// An INSERT of these rows, up to its values.
-    pub(super) fn insert_head(&self, dialect: &dyn Dialect) -> String {
-        let (table, option) = (&self.table.quoted, dialect.insert_option());
-        format!("INSERT INTO {table} ({}){option} VALUES ", self.column_list())
-    }
-
-    /// What makes an INSERT of these rows an upsert.
-    pub fn conflict_clause(&self, dialect: &dyn Dialect) -> String {
-        if self.key.is_empty() {
-            return String::new();
-        }
-        let others = self.columns.iter().filter(|column| !self.key.contains(column));
-        dialect.on_conflict(&self.names(self.key.iter()), &self.names(others))
-    }
-
-    fn names<'c>(&self, columns: impl Iterator<Item = &'c usize>) -> Vec<&str> {
-        columns.map(|column| self.table.columns[*column].quoted.as_str()).collect()
     }
 }
 
