@@ -2,7 +2,6 @@
 
 mod catalog;
 mod dialect;
-mod rebuild;
 mod session;
 
 use std::path::PathBuf;

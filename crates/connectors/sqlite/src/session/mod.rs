@@ -1,5 +1,7 @@
 //! One connection to a database file.
 
+mod rebuild;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags};
 
 use crate::dialect::noted_definition;
-use crate::{Sqlite, catalog, rebuild};
+use crate::{Sqlite, catalog};
 
 /// A longer wait for another writer is reported, and then tried again.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,15 +8,15 @@ use rowyard_sql_sink::{
 };
 use rusqlite::types::{Value, ValueRef};
 
+use super::{Session, failure};
 use crate::Sqlite;
 use crate::catalog::definition;
 use crate::dialect::noted_definition;
-use crate::session::{Session, failure};
 
 const COPY: &str = "_rowyard_copy";
 
 /// Applies the changes of type, NOT NULL and key among `alterations`.
-pub(crate) fn rebuild(
+pub(super) fn rebuild(
     session: &mut Session,
     table: &Table,
     alterations: &[Alteration],
