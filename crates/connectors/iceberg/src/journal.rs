@@ -24,7 +24,7 @@ use crate::format::manifest::{read_list, write_list};
 use crate::format::metadata::{Definition, Properties, Update};
 use crate::format::partition::Spec;
 use crate::format::schema::{Field, Schema, Type};
-use crate::mirror::Notes;
+use crate::mirror::{Notes, deposed};
 use crate::settings::upkeep_properties;
 use crate::table::Change;
 
@@ -61,16 +61,6 @@ pub struct Journal {
     pub name: Name,
     version: Version,
     pub record: Record,
-}
-
-/// Why an instance finds commits that it has not made.
-pub fn deposed(cx: &dyn SinkContext, journal: &Name) -> Error {
-    cx.keep(&[]).err().unwrap_or_else(|| {
-        Error::fatal(format!("another instance has taken over the sink, or {journal} was rolled back")).remedy(
-            "let one instance at a time write to an Iceberg sink; if none else does, drop that table, \
-             and the sources are snapshotted again",
-        )
-    })
 }
 
 fn definition() -> Definition {

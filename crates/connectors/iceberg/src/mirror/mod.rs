@@ -24,7 +24,6 @@ pub use values::{Spare, decode};
 
 use self::buffer::Room;
 use crate::catalog::{Name, Version};
-use crate::journal::deposed;
 use crate::settings::Settings;
 use crate::table::{Shared, Table};
 
@@ -321,4 +320,14 @@ fn unwritable(error: Error, target: &str) -> Error {
     error
         .about(format!("cannot write to `{target}`"))
         .remedy("change the row with a step, or use dead letters")
+}
+
+/// Why an instance finds commits that it has not made.
+pub fn deposed(cx: &dyn SinkContext, journal: &Name) -> Error {
+    cx.keep(&[]).err().unwrap_or_else(|| {
+        Error::fatal(format!("another instance has taken over the sink, or {journal} was rolled back")).remedy(
+            "let one instance at a time write to an Iceberg sink; if none else does, drop that table, \
+             and the sources are snapshotted again",
+        )
+    })
 }

@@ -13,6 +13,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::Shared;
 use super::scratch::Stored;
+use super::shared::Hash;
 use crate::files::Files;
 use crate::format::manifest::DataFile;
 use crate::format::read::scan;
@@ -24,8 +25,6 @@ const RUN_ROWS: usize = 1 << 19;
 const BUCKET_ROWS: usize = 128;
 const ENTRY_BYTES: usize = 20;
 const SHARD_SLOTS: usize = 64;
-
-pub type Hash = (u64, u64);
 
 /// The fields that rows are looked up by.
 #[derive(Clone, Debug, Default)]

@@ -18,13 +18,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-pub use index::{Digest, Extent, Hash, Key, Wanted};
+pub use index::{Digest, Extent, Key, Wanted};
 pub use output::{CODEC, Output, codec_named};
 use positions::Positions;
 pub use rebase::Change;
 use rowyard_connector::Error;
 use rowyard_model::{Cell, Cells};
-pub use shared::Shared;
+pub use shared::{Hash, Shared};
 
 use self::index::Index;
 use crate::catalog::{Name, Version};

@@ -3,7 +3,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rowyard_connector::Error;
 
-use super::Hash;
 use super::scratch::Scratch;
 use crate::catalog::Catalog;
 use crate::files::name_of;
@@ -101,3 +100,5 @@ impl Shared {
         self.marked(metadata) >= number && !is_undone
     }
 }
+
+pub type Hash = (u64, u64);
