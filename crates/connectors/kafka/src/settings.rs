@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use rowyard_connector::{Secret, Start, Tls, Url};
+use rowyard_connector::{Problem, Secret, Start, Tls, Url};
 use rowyard_debezium::{DebeziumSettings, RegistrySettings};
 use rowyard_format::{FormatSettings, TicdcSettings, ValueCompression};
 use rowyard_model::MessageFormat;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::claim_checks::ClaimCheckSettings;
 use crate::login::Sasl;
-use crate::topic_groups::TopicGroup;
+use crate::topic_groups::{Creation, TopicGroup};
 
 /// How to reach a cluster.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -152,5 +152,30 @@ impl SinkSettings {
     /// What `topic-partitions` says of a topic.
     pub fn own_count(&self, topic: &str) -> Option<u32> {
         Some(self.topic_partitions.as_ref()?.get(topic)?.get())
+    }
+}
+
+impl SinkSettings {
+    pub fn creation(&self, topic: &str) -> Creation<'_> {
+        match self.topic_groups.iter().flatten().find(|group| group.takes(topic)) {
+            Some(group) => group.creation(),
+            None => Creation {
+                partitions: self.partitions,
+                replication_factor: self.replication_factor,
+                configs: self.topic_configs.as_ref(),
+            },
+        }
+    }
+
+    pub(crate) fn creation_problem(&self) -> Option<Problem> {
+        let mut groups = self.topic_groups.iter().flatten();
+        if let Some(cause) = groups.find_map(|group| group.patterns().as_ref().err()) {
+            let predicate = format!("has a wrong pattern: {cause}");
+            return Some(Problem::invalid("topic-groups", &predicate, "correct it"));
+        }
+        let configs = self.topic_configs.as_ref().map(|_| "topic-configs");
+        let given = configs.or(self.topic_groups.as_ref().map(|_| "topic-groups"));
+        let unused = given.filter(|_| self.create_topics == Some(false))?;
+        Some(Problem::ignored(unused, "has no effect with `create-topics: false`"))
     }
 }

@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use rowyard_connector::Problem;
 use rowyard_route::internal::JavaRegex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::settings::SinkSettings;
 
 /// Topics that are created alike.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -38,7 +35,15 @@ pub struct Creation<'a> {
 }
 
 impl TopicGroup {
-    fn patterns(&self) -> &Result<[Vec<JavaRegex>; 2], String> {
+    pub(crate) fn creation(&self) -> Creation<'_> {
+        Creation {
+            partitions: self.partitions,
+            replication_factor: self.replication_factor,
+            configs: self.configs.as_ref(),
+        }
+    }
+
+    pub(crate) fn patterns(&self) -> &Result<[Vec<JavaRegex>; 2], String> {
         let compile = |patterns: &[String]| -> Result<Vec<_>, String> {
             let each = patterns.iter().map(|pattern| JavaRegex::new(pattern));
             each.collect::<Result<_, _>>().map_err(|error| error.cause().to_owned())
@@ -47,37 +52,8 @@ impl TopicGroup {
         self.compiled.get_or_init(|| Ok([compile(&self.topics)?, compile(excluded)?]))
     }
 
-    fn takes(&self, topic: &str) -> bool {
+    pub(crate) fn takes(&self, topic: &str) -> bool {
         let has = |patterns: &[JavaRegex]| patterns.iter().any(|pattern| pattern.matches(topic));
         self.patterns().as_ref().is_ok_and(|[taken, excluded]| has(taken) && !has(excluded))
-    }
-}
-
-impl SinkSettings {
-    pub fn creation(&self, topic: &str) -> Creation<'_> {
-        match self.topic_groups.iter().flatten().find(|group| group.takes(topic)) {
-            Some(group) => Creation {
-                partitions: group.partitions,
-                replication_factor: group.replication_factor,
-                configs: group.configs.as_ref(),
-            },
-            None => Creation {
-                partitions: self.partitions,
-                replication_factor: self.replication_factor,
-                configs: self.topic_configs.as_ref(),
-            },
-        }
-    }
-
-    pub(crate) fn creation_problem(&self) -> Option<Problem> {
-        let mut groups = self.topic_groups.iter().flatten();
-        if let Some(cause) = groups.find_map(|group| group.patterns().as_ref().err()) {
-            let predicate = format!("has a wrong pattern: {cause}");
-            return Some(Problem::invalid("topic-groups", &predicate, "correct it"));
-        }
-        let configs = self.topic_configs.as_ref().map(|_| "topic-configs");
-        let given = configs.or(self.topic_groups.as_ref().map(|_| "topic-groups"));
-        let unused = given.filter(|_| self.create_topics == Some(false))?;
-        Some(Problem::ignored(unused, "has no effect with `create-topics: false`"))
     }
 }

@@ -4,8 +4,8 @@ use rowyard_connector::Error;
 use rowyard_model::PartitionChoice;
 
 use super::producer::Producer;
-use super::producer::{FRAMING_BYTES, LARGEST_MESSAGE, Outgoing, ProducerConfig};
-use super::topics::Topic;
+use super::producer::{LARGEST_MESSAGE, Outgoing, ProducerConfig};
+use super::topics::{FRAMING_BYTES, Topic};
 use crate::settings::Acks;
 
 /// A message that was not sent.

@@ -7,12 +7,14 @@ use foldhash::HashMap;
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rowyard_connector::{Error, SinkContext};
 
-use super::producer::FRAMING_BYTES;
 use super::retry::retrying;
 use super::written_topics::WrittenTopics;
 use crate::admin::{Admin, Counts, missing};
 use crate::cluster::{Cluster, REQUEST_TIMEOUT};
 use crate::settings::SinkSettings;
+
+/// What a batch of one message needs besides its key, value and headers, rounded up.
+pub const FRAMING_BYTES: usize = 128;
 
 /// Kafka's default `max.message.bytes`, assumed where a topic's own cannot be read.
 const USUAL_LIMIT: usize = 1_048_588;

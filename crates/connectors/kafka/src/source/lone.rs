@@ -9,7 +9,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rowyard_connector::{Error, OffsetOrder, Source, SourceContext, SourceReport, Start};
 use rowyard_model::{Batch, Events, Progress, SourceInfo};
 
-use super::cursor::Offsets;
+use super::order::Offsets;
 use super::start::StartAt;
 use super::subscription::Subscription;
 use crate::cluster::{Cluster, REQUEST_TIMEOUT, TICK, failure};

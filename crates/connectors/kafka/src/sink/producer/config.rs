@@ -12,8 +12,6 @@ use crate::settings::{Acks, Compression, SinkSettings};
 
 /// Larger requests make a broker with default settings hang up instead of answering.
 pub const LARGEST_MESSAGE: usize = 96 << 20;
-/// What a batch of one message needs besides its key, value and headers, rounded up.
-pub const FRAMING_BYTES: usize = 128;
 const BATCH_BYTES: usize = 512 << 10;
 /// Short, since a dead instance's transaction holds back the topics' readers for this long.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_mins(1);

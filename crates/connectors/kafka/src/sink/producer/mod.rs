@@ -9,7 +9,7 @@ use rowyard_connector::Error;
 use self::builtin::BuiltinProducer;
 pub use self::builtin::read_as_every_answer;
 pub use self::config::{
-    FRAMING_BYTES, LARGEST_MESSAGE, Outgoing, ProducerConfig, TIMEOUT_PROPERTY, users_timeout,
+    LARGEST_MESSAGE, Outgoing, ProducerConfig, TIMEOUT_PROPERTY, users_timeout,
 };
 use self::librdkafka::RdKafkaProducer;
 use super::retry::retrying;
