@@ -33,7 +33,7 @@ pub struct MysqlDatabase {
 impl MysqlDatabase {
     pub fn connect(settings: &SourceSettings) -> Result<Self, Error> {
         let endpoint = server::endpoint(settings)?;
-        let mut connection = server::connect(&endpoint)?;
+        let mut connection = crate::connection::connect(&endpoint)?;
         let server = ServerInfo::read(&mut connection)?;
         Ok(Self {
             settings: settings.clone(),

@@ -15,6 +15,7 @@ use crate::server::{self, ServerInfo, texts};
 use crate::settings::SourceSettings;
 use crate::snapshot::Select;
 use crate::tables::{check_supported, may_have_lost_labels};
+use crate::validate::start_finding;
 use crate::value::Charsets;
 
 const DAY_SECONDS: f64 = 86_400.0;
@@ -113,11 +114,7 @@ impl Inspection<'_> {
         }
         findings.extend(self.server_settings());
         findings.extend(unlogged_replication(self.server, self.connection));
-        findings.extend(crate::validate::start_finding(
-            self.settings,
-            self.server,
-            self.connection,
-        ));
+        findings.extend(start_finding(self.settings, self.server, self.connection));
         for table in self.tables {
             findings.extend(self.table(table, &account)?);
         }
@@ -184,7 +181,7 @@ impl Inspection<'_> {
             }
             Err(err) => return Err(err.into()),
         }
-        let connection = server::connect(&server::endpoint(self.settings)?)?;
+        let connection = crate::connection::connect(&server::endpoint(self.settings)?)?;
         let oldest = FilePosition { file: String::new(), offset: 4 };
         let read = Dump::open(connection, DumpFrom::File(&oldest), None, false)?
             .scan(&|| false, |_, _, _| Ok(false));

@@ -1,75 +1,15 @@
 //! Positions in the log, as stored text, and how they and those of snapshots compare.
 
-use std::cmp::Ordering;
-use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use rowyard_connector::OffsetOrder;
 use rowyard_model::{Offset, SourceInfo};
 
 use crate::binlog::{DumpFrom, Event, Frame, GtidSet};
-use crate::snapshot::Mark;
+pub use crate::file_position::FilePosition;
+use crate::file_position::rank;
 
 pub const LOG_PARTITION: &str = "log";
-
-/// A place in one server's files.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct FilePosition {
-    pub file: String,
-    pub offset: u64,
-}
-
-impl FilePosition {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (file, offset) = text.rsplit_once(':')?;
-        Some(Self { file: file.to_owned(), offset: offset.parse().ok()? })
-    }
-
-    /// Moves to the end of the next event, of which the log gives only the low 32 bits.
-    #[inline]
-    pub fn advance(&mut self, end: u32) {
-        self.offset += u64::from(end.wrapping_sub(self.offset as u32));
-    }
-
-    pub fn file_number(&self) -> u64 {
-        rank(&self.file, 0).0
-    }
-
-    /// Becomes `other` without allocating.
-    #[inline]
-    pub fn follow(&mut self, other: &Self) {
-        self.offset = other.offset;
-        if self.file != other.file {
-            self.file.clone_from(&other.file);
-        }
-    }
-}
-
-/// Files are numbered, and the numbers outgrow their zero padding.
-fn rank(file: &str, offset: u64) -> (u64, u64) {
-    (file.rsplit('.').next().and_then(|number| number.parse().ok()).unwrap_or(0), offset)
-}
-
-impl Ord for FilePosition {
-    fn cmp(&self, other: &Self) -> Ordering {
-        if self.file == other.file {
-            return self.offset.cmp(&other.offset);
-        }
-        rank(&self.file, self.offset).cmp(&rank(&other.file, other.offset))
-    }
-}
-
-impl PartialOrd for FilePosition {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl fmt::Display for FilePosition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.offset)
-    }
-}
 
 /// An event by which one server's log is told from another that has the same names and numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -221,7 +161,7 @@ impl OffsetOrder for Order {
                 }
                 last.1.as_ref().is_some_and(|held| held.covers(source_info))
             }
-            _ => Mark::step_of(held).is_some_and(|step| source_info.offset <= step),
+            _ => step_of(held).is_some_and(|step| source_info.offset <= step),
         }
     }
 
@@ -231,9 +171,14 @@ impl OffsetOrder for Order {
             LOG_PARTITION => Cursor::parse(position)
                 .zip(Cursor::parse(other))
                 .is_some_and(|(position, other)| position.includes(&other)),
-            _ => Mark::step_of(position).zip(Mark::step_of(other)).is_some_and(|(a, b)| a >= b),
+            _ => step_of(position).zip(step_of(other)).is_some_and(|(a, b)| a >= b),
         }
     }
+}
+
+/// How many steps the part of a snapshot has made, at one of its positions.
+pub fn step_of(position: &Offset) -> Option<u64> {
+    position.token.split_once(' ')?.0.parse().ok()
 }
 
 #[cfg(test)]

@@ -6,9 +6,11 @@ use foldhash::HashMap;
 use rowyard_connector::Error;
 use rowyard_model::TableName;
 
-use crate::binlog::GtidSet;
-use crate::connection::{ClientError, Connection, Endpoint, TextRow, literal, table_identifier};
-use crate::position::FilePosition;
+use crate::connection::{
+    ClientError, Connection, Endpoint, TextRow, connect, literal, table_identifier,
+};
+use crate::file_position::FilePosition;
+use crate::gtid::GtidSet;
 use crate::settings::SourceSettings;
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
@@ -23,25 +25,6 @@ pub fn endpoint(settings: &SourceSettings) -> Result<Endpoint, Error> {
     let mut endpoint = Endpoint::new(&settings.login)?;
     endpoint.database = None;
     Ok(endpoint)
-}
-
-/// A session in which definitions and values print the same whatever the server's defaults are.
-pub fn connect(endpoint: &Endpoint) -> Result<Connection, Error> {
-    let mut connection = endpoint.connect()?;
-    let by_flavor = if connection.is_mariadb() {
-        "max_statement_time = 0 /*M!100300 , idle_transaction_timeout = 0, \
-         idle_readonly_transaction_timeout = 0 */"
-    } else {
-        "max_execution_time = 0 /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */ \
-         /*!80003 , information_schema_stats_expiry = 0 */"
-    };
-    connection.execute(format!(
-        "SET sql_mode = 'ALLOW_INVALID_DATES', sql_quote_show_create = 1, autocommit = 1, \
-         sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = 86400, \
-         net_write_timeout = 86400, {by_flavor}; \
-         SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-    ))?;
-    Ok(connection)
 }
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use rowyard_connector::Error;
 
 use super::{Event, Frame, Framing, GtidSet};
 use crate::connection::{ClientError, Connection, TICK};
-use crate::position::FilePosition;
+use crate::file_position::FilePosition;
 
 const COM_BINLOG_DUMP: u8 = 0x12;
 const COM_BINLOG_DUMP_GTID: u8 = 0x1e;

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 
 use rowyard_model::Operation;
 
-use super::gtid::{Gtid, GtidSet, Origin};
-use super::inflate;
 use super::table_map::bit;
 use crate::bytes::{Bytes, Malformed, Parsed};
+use crate::compression::{HEADER_BYTES, inflate};
+use crate::gtid::{Gtid, GtidSet, Origin};
 
-pub const HEADER_BYTES: usize = 19;
 const FORMAT_DESCRIPTION: u8 = 15;
 /// Set on events that the server made up for this reader.
 const ARTIFICIAL: u16 = 0x20;

@@ -8,6 +8,7 @@ mod idle_check;
 mod maps;
 mod reader;
 mod schema_history;
+mod skips;
 mod stale;
 mod start;
 mod statement;
@@ -141,7 +142,7 @@ impl MysqlSource {
 impl Source for MysqlSource {
     fn run(&mut self, cx: &mut dyn SourceContext) -> Result<(), Error> {
         let endpoint = server::endpoint(&self.settings)?;
-        let mut connection = server::connect(&endpoint)?;
+        let mut connection = crate::connection::connect(&endpoint)?;
         let server = ServerInfo::read(&mut connection)?;
         findings::require_row_log(&server)?;
         let now = start::now(&server, &mut connection)?;

@@ -253,3 +253,22 @@ pub fn table_identifier(name: &TableName) -> String {
 pub fn literal(text: &str) -> String {
     format!("_utf8mb4 x'{}'", hex::encode(text))
 }
+
+/// A session in which definitions and values print the same whatever the server's defaults are.
+pub fn connect(endpoint: &Endpoint) -> Result<Connection, Error> {
+    let mut connection = endpoint.connect()?;
+    let by_flavor = if connection.is_mariadb() {
+        "max_statement_time = 0 /*M!100300 , idle_transaction_timeout = 0, \
+         idle_readonly_transaction_timeout = 0 */"
+    } else {
+        "max_execution_time = 0 /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */ \
+         /*!80003 , information_schema_stats_expiry = 0 */"
+    };
+    connection.execute(format!(
+        "SET sql_mode = 'ALLOW_INVALID_DATES', sql_quote_show_create = 1, autocommit = 1, \
+         sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = 86400, \
+         net_write_timeout = 86400, {by_flavor}; \
+         SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+    ))?;
+    Ok(connection)
+}

@@ -6,6 +6,7 @@ use rowyard_model::{Offset, Progress};
 use super::key::Key;
 use super::window::Window;
 use super::workers::Outcome;
+use crate::position::step_of;
 
 /// Steps are far apart so that a range that is read again can be numbered in between.
 const STRIDE: u64 = 1 << 32;
@@ -35,17 +36,13 @@ impl Mark {
         Offset::at(format!("{} {reach}", self.step))
     }
 
-    pub fn step_of(position: &Offset) -> Option<u64> {
-        position.token.split_once(' ')?.0.parse().ok()
-    }
-
     fn parse(position: &Offset) -> Option<Self> {
         let reach = match position.token.split_once(' ')?.1 {
             "begun" => Reach::Nothing,
             "done" => Reach::Everything,
             key => Reach::UpTo(key.split(',').map(hex::decode).collect::<Result<_, _>>().ok()?),
         };
-        Some(Self { step: Self::step_of(position)?, reach })
+        Some(Self { step: step_of(position)?, reach })
     }
 }
 

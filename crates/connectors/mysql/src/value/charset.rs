@@ -6,8 +6,7 @@ use foldhash::HashMap;
 use rowyard_connector::Error;
 
 use crate::bytes::{Malformed, Parsed, big_endian};
-use crate::connection::{ClientError, Connection, Endpoint, identifier, literal};
-use crate::server;
+use crate::connection::{ClientError, Connection, Endpoint, connect, identifier, literal};
 
 const GB18030: &str = "gb18030";
 const INVALID: Malformed = Malformed("it holds bytes that its character set has no character for");
@@ -142,7 +141,7 @@ impl Charsets {
             return Ok(charset.clone());
         }
         let endpoint = self.endpoint.as_ref().ok_or_else(|| unknown(name))?;
-        let characters = Arc::new(list(&mut server::connect(endpoint)?, name)?);
+        let characters = Arc::new(list(&mut connect(endpoint)?, name)?);
         let charset = if name == GB18030 { Charset::Gb18030 } else { Charset::Listed }(characters);
         listed.insert(name.to_owned(), charset.clone());
         Ok(charset)

@@ -97,7 +97,7 @@ impl Render {
             Self::Compressed(inner) => match raw {
                 [] => {}
                 [0, plain @ ..] => inner.write(plain, out)?,
-                _ => inner.write(&crate::binlog::inflate(raw)?, out)?,
+                _ => inner.write(&crate::compression::inflate(raw)?, out)?,
             },
         }
         Ok(())

@@ -9,9 +9,10 @@ use rowyard_connector::{Error, SourceContext, Start};
 use rowyard_schema::Lookup;
 
 use self::first::{FirstBegin, FirstTransaction, LastUpdate};
-pub use self::offset::{DebeziumOffset, Skips, offset_of};
+pub use self::offset::{DebeziumOffset, offset_of};
 pub use self::tables::{Record, restore_history, restore_tables};
 use super::reader::Reader;
+use super::skips::Skips;
 use super::{Context, continuity, start};
 use crate::binlog::{DumpFrom, Event, Gtid, GtidSet};
 use crate::connection::Connection;

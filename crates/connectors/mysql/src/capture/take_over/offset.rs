@@ -4,11 +4,10 @@ use rowyard_connector::{Error, Resume};
 use serde_json::{Map, Value, json};
 
 use crate::binlog::GtidSet;
+use crate::capture::skips::Skips;
 use crate::capture::{stored_cursor, xa};
-use crate::position::{Cursor, FilePosition};
+use crate::position::FilePosition;
 use crate::snapshot::Snapshots;
-
-const SKIPS_KEY: &str = "debezium-skips";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct DebeziumOffset {
@@ -22,30 +21,6 @@ pub struct DebeziumOffset {
     pub has_own_keys: bool,
     /// Connect or the user has said that the connector no longer runs.
     pub is_stopped: bool,
-}
-
-/// How far into a transaction an offset is: whole events from its BEGIN, then rows of the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Skips {
-    pub events: u64,
-    pub rows: u64,
-}
-
-impl Skips {
-    /// The state's entry which says that these are as far as `cursor`, or nearly.
-    pub fn entry(self, cursor: &Cursor) -> (String, Option<String>) {
-        (SKIPS_KEY.to_owned(), Some(format!("{} {} {}", self.events, self.rows, place(cursor))))
-    }
-
-    fn stored(resume: &Resume, cursor: &Cursor) -> Option<Self> {
-        let text = resume.state.get(SKIPS_KEY)?.strip_suffix(&format!(" {}", place(cursor)))?;
-        let (events, rows) = text.split_once(' ')?;
-        Some(Self { events: events.parse().ok()?, rows: rows.parse().ok()? })
-    }
-}
-
-fn place(cursor: &Cursor) -> String {
-    format!("{} {} {}", cursor.rows, cursor.next, cursor.at)
 }
 
 /// Whether an offset, or the position of a record of the history, is from within a snapshot.
@@ -124,7 +99,7 @@ pub fn offset_of(resume: &Resume) -> Result<Value, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::position::LOG_PARTITION;
+    use crate::position::{Cursor, LOG_PARTITION};
 
     const SET: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5";
 

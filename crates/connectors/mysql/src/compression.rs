@@ -4,8 +4,9 @@ use std::io::{BufReader, Read};
 
 use flate2::read::{DeflateDecoder, ZlibDecoder};
 
-use super::event::HEADER_BYTES;
 use crate::bytes::{Bytes, Malformed, Parsed, big_endian, little_endian};
+
+pub const HEADER_BYTES: usize = 19;
 
 const DAMAGED: Malformed = Malformed("compressed data is damaged");
 /// The largest `max_allowed_packet`, with room for an event's header.
