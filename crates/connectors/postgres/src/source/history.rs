@@ -8,7 +8,7 @@
 use rowyard_connector::{Error, Resume, StateChange};
 use serde::{Deserialize, Serialize};
 
-use super::debezium::Delivered;
+use super::pgoutput::Commit;
 use super::position::Lsn;
 use crate::client::wire::Wire;
 
@@ -82,13 +82,6 @@ impl Incarnation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Commit {
-    pub lsn: Lsn,
-    pub xid: u32,
-    pub time_ms: u64,
-}
-
 /// What was read last, as of the log position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastRead {
@@ -160,6 +153,16 @@ impl HistoryCheck {
         .at(self.stored)
         .remedy(START_AFRESH)
     }
+}
+
+/// The part of one transaction that the connector has sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivered {
+    pub xid: u32,
+    /// The LSN of its last event.
+    pub last: Lsn,
+    /// Its messages may be keyed by other columns than their tables.
+    pub has_own_keys: bool,
 }
 
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use rowyard_connector::Error;
 use rowyard_model::{Cell, Operation, RowWriter, TableSchema};
 
+use super::cells::push_cell;
 use super::pgoutput::{Change, Tuple};
 use super::snapshot::{Key, key_part};
-use super::types::push_cell;
 use crate::client::reader::malformed;
 
 /// The old values. A thin before image has only the key, and when the log leaves even that out, the

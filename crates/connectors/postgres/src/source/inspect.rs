@@ -5,9 +5,11 @@ use std::sync::Arc;
 use rowyard_connector::{Database, Error, Finding, Lexicon, Owner, Resume, Severity, Start};
 use rowyard_model::{Progress, Rows, SourceInfo, TableName, TableSchema};
 
-use super::catalog::{self, Listed, Obstacle, oid_list, quoted};
+use super::catalog;
 use super::link::Link;
+use super::listed::{Listed, Obstacle, quoted};
 use super::log::LogEnd;
+use super::oids::oid_list;
 use super::position::{Cursor, LOG_PARTITION};
 use super::publication::{Mark, Policy, Publication};
 use super::slot::Slot;

@@ -3,6 +3,8 @@
 
 mod capture;
 mod catalog;
+mod cells;
+mod columns;
 mod debezium;
 mod emitter;
 mod guard;
@@ -11,9 +13,11 @@ mod history;
 mod images;
 mod inspect;
 mod link;
+mod listed;
 mod log;
 mod numbering;
 mod offline;
+mod oids;
 mod pgoutput;
 mod position;
 mod publication;
@@ -24,6 +28,7 @@ mod snapshot;
 mod start;
 mod switch;
 mod tables;
+mod take_over;
 mod types;
 mod validate;
 mod watch;
@@ -106,7 +111,7 @@ impl SourceConnector for SourceSettings {
     }
 
     fn debezium_offset(&self, resume: &Resume) -> Option<Result<serde_json::Value, Error>> {
-        Some(debezium::offset_of(resume))
+        Some(take_over::offset_of(resume))
     }
 
     fn unfinished_snapshot(&self, resume: &Resume) -> Result<Option<TableName>, Error> {

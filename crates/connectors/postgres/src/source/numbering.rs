@@ -5,8 +5,8 @@
 //! and one that the table had before and has today was there all along. Among the assignments that
 //! respect this, the one that keeps the most names and types wins.
 
+use super::columns::{Shape, ShapeColumn};
 use super::pgoutput::RelationColumn;
-use super::shape::{Shape, ShapeColumn};
 
 /// What it costs to leave out a column that must have been there.
 const IMPOSSIBLE: i32 = -100;

@@ -2,8 +2,8 @@
 
 use rowyard_connector::Error;
 use rowyard_model::{Cell, Operation};
+use serde::{Deserialize, Serialize};
 
-use super::history::Commit;
 use super::position::Lsn;
 use crate::client::reader::{Reader, malformed};
 
@@ -208,6 +208,13 @@ pub fn status_update(received: Lsn, stored: Lsn, wants_reply: bool) -> Vec<u8> {
     let micros = rowyard_connector::now_millis().saturating_sub(EPOCH_MILLIS) * 1000;
     let numbers = [received.0, stored.0, stored.0, micros].map(u64::to_be_bytes);
     [b"r", numbers.as_flattened(), &[u8::from(wants_reply)]].concat()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub lsn: Lsn,
+    pub xid: u32,
+    pub time_ms: u64,
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rowyard_connector::Error;
 
-use super::catalog::{Listed, Obstacle, Partitions, quoted};
+use super::listed::{Listed, Obstacle, Partitions, quoted};
 use super::settings::{PublicationMode, SourceSettings};
 use crate::client::wire::{Wire, WireError};
 use crate::client::{identifier, literal};

@@ -10,33 +10,15 @@ use rowyard_model::{
     Column, ColumnChange, DdlKind, Fill, Flavor, SchemaChange, TableName, TableSchema, UniqueIndex,
 };
 use rowyard_schema::{alter_sql, holds, quote_name};
-use serde::{Deserialize, Serialize};
 
 use super::catalog::Described;
+use super::cells::cell_of;
+use super::columns::{Shape, ShapeColumn};
 use super::debezium::Phase;
 use super::numbering;
 use super::pgoutput::{Relation, RelationColumn};
-use super::types::{Types, cell_of};
+use super::types::Types;
 use crate::client::wire::Wire;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
-    pub name: TableName,
-    pub columns: Vec<ShapeColumn>,
-    pub key: Vec<usize>,
-    pub unique_indexes: Vec<UniqueIndex>,
-    /// Before images are whole.
-    pub full_identity: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ShapeColumn {
-    pub name: String,
-    /// Its `attnum`, which outlives a rename; 0 if the catalog no longer had it.
-    pub number: i16,
-    pub type_oid: u32,
-    pub modifier: i32,
-}
 
 impl Shape {
     /// The shape that `relation` states, given the one before it and today's.

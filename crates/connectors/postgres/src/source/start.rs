@@ -7,7 +7,6 @@ use rowyard_connector::{Error, Owner, Resume, SourceContext, SourcePartitions, S
 use rowyard_model::{Batch, Events, Progress};
 
 use super::capture::Capture;
-use super::debezium::TakeOver;
 use super::emitter::Emitter;
 use super::history::{Incarnation, LastRead, START_AFRESH};
 use super::link::Link;
@@ -16,6 +15,7 @@ use super::position::{Cursor, LOG_PARTITION, Lsn};
 use super::publication::{Policy, Publication};
 use super::slot::Slot;
 use super::tables::{NewTables, Occasion, Tables};
+use super::take_over::TakeOver;
 use super::types::Types;
 use crate::client::wire::{Wire, deadline};
 use crate::client::{CONNECT_TIMEOUT, Endpoint, identifier, literal};

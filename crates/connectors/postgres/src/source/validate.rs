@@ -2,8 +2,8 @@
 
 use rowyard_connector::{Error, Finding, Severity, Start};
 
-use super::debezium::TakeOver;
 use super::position::Lsn;
+use super::take_over::TakeOver;
 use crate::source::settings::SourceSettings;
 
 const MAX_NAME_BYTES: usize = 63;

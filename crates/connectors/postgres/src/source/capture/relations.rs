@@ -9,10 +9,11 @@ use super::{Capture, Transaction};
 use crate::client::reader::malformed;
 use crate::source::OWN_TABLES;
 use crate::source::catalog::Described;
+use crate::source::columns::Shape;
 use crate::source::debezium::Phase;
 use crate::source::pgoutput::Relation;
 use crate::source::position::Cursor;
-use crate::source::shape::{self, Shape};
+use crate::source::shape;
 use crate::source::tables::Occasion;
 
 pub struct Known {

@@ -13,8 +13,8 @@ use super::defaults::{self, Reading};
 use super::types::Type;
 use crate::client::literal;
 use crate::client::wire::Wire;
-use crate::source::shape::Shape;
-use crate::source::types::cell_of;
+use crate::source::cells::cell_of;
+use crate::source::columns::Shape;
 
 /// Debezium names and sizes a few types one way in its snapshot, and another in the log.
 #[derive(Clone, Copy, PartialEq)]

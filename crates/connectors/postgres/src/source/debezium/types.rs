@@ -3,8 +3,7 @@
 use rowyard_connector::Error;
 
 use crate::client::wire::Wire;
-use crate::source::catalog::number;
-use crate::source::types::FIRST_USER_OID;
+use crate::source::oids::{FIRST_USER_OID, number};
 
 /// The driver's length of a type without a limit.
 const UNLIMITED: i32 = i32::MAX;

@@ -9,7 +9,8 @@ use rowyard_route::internal::JavaRegex;
 
 use super::SnapshotProgress;
 use crate::client::wire::Wire;
-use crate::source::catalog::{Described, quoted};
+use crate::source::catalog::Described;
+use crate::source::listed::quoted;
 use crate::source::tables::Tables;
 
 /// Where a round's tables stand among all.

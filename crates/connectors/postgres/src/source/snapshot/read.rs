@@ -9,8 +9,9 @@ use super::{Key, key_part};
 use crate::client::reader::malformed;
 use crate::client::wire::{Idle, Wire, WireError};
 use crate::client::{identifier, literal};
-use crate::source::catalog::{Described, quoted};
-use crate::source::types::push_cell;
+use crate::source::catalog::Described;
+use crate::source::cells::push_cell;
+use crate::source::listed::quoted;
 
 /// The rows of one table that capture delivers.
 #[derive(Clone)]

@@ -8,7 +8,8 @@ use rowyard_model::{ColumnChange, Fill, SchemaChange, TableName};
 use serde::{Deserialize, Serialize};
 
 use super::Tables;
-use crate::source::shape::{self, Shape};
+use crate::source::columns::Shape;
+use crate::source::shape;
 
 #[derive(Serialize, Deserialize)]
 pub struct Former {

@@ -7,8 +7,9 @@ use rowyard_model::TableName;
 
 use super::{Tables, Tracked};
 use crate::client::wire::WireError;
-use crate::source::catalog::{self, Described, Listed};
+use crate::source::catalog::{self, Described};
 use crate::source::history::START_AFRESH;
+use crate::source::listed::Listed;
 use crate::source::publication::{Member, Publication};
 use crate::source::snapshot::{SnapshotKind, SnapshotProgress};
 use crate::source::watch::Observation;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Watched;
 use crate::client::wire::Wire;
-use crate::source::catalog::{Partitions, number, oid_list};
+use crate::source::listed::Partitions;
 use crate::source::log::LogEnd;
-use crate::source::types::FIRST_USER_OID;
+use crate::source::oids::{FIRST_USER_OID, number, oid_list};
 
 /// By its OID, the type and version of each enum label and each composite type's list of fields.
 pub type TypeParts = BTreeMap<u32, (u32, String)>;

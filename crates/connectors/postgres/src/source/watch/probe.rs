@@ -1,7 +1,7 @@
 //! Tells from the transactions that wrote a table's first rows how they came to be there.
 
 use crate::client::wire::{Wire, WireError};
-use crate::source::catalog::number;
+use crate::source::oids::number;
 
 /// Rows that were there before lie first in the file.
 const SAMPLE_ROWS: u32 = 10_000;

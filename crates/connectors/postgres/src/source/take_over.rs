@@ -5,11 +5,10 @@
 //! whole, and the event's own was sent up to the event.
 
 use rowyard_connector::{Error, Resume};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::client::wire::Wire;
-use crate::source::history::LastRead;
+use crate::source::history::{Delivered, LastRead};
 use crate::source::position::{Cursor, LOG_PARTITION, Lsn};
 use crate::source::slot::Slot;
 use crate::source::tables;
@@ -19,16 +18,6 @@ pub struct TakeOver {
     pub start: Lsn,
     pub previous_commit: Option<Lsn>,
     pub delivered: Option<Delivered>,
-}
-
-/// The part of one transaction that the connector has sent.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Delivered {
-    pub xid: u32,
-    /// The LSN of its last event.
-    pub last: Lsn,
-    /// Its messages may be keyed by other columns than their tables.
-    pub has_own_keys: bool,
 }
 
 impl TakeOver {
