@@ -1,6 +1,6 @@
 //! The command line.
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     backfill, check, cleanup, completions, convert, dead_letters, diff, explain, init, man,
@@ -100,8 +100,8 @@ impl Command {
             Self::Offsets(args) => offsets::execute(&args),
             Self::Cleanup(args) => cleanup::execute(&args),
             Self::Verify(args) => verify::execute(&args),
-            Self::Completions(args) => completions::execute(&args),
-            Self::Man(args) => man::execute(&args),
+            Self::Completions(args) => completions::execute(&args, Cli::command()),
+            Self::Man(args) => man::execute(&args, Cli::command()),
         }
     }
 }

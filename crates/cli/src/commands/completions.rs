@@ -3,9 +3,6 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
-use crate::cli::Cli;
 use crate::failure::Outcome;
 
 #[derive(clap::Args)]
@@ -14,9 +11,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn execute(args: &Args) -> Outcome {
+pub fn execute(args: &Args, mut command: clap::Command) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "rowyard", &mut script);
+    clap_complete::generate(args.shell, &mut command, "rowyard", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,9 +4,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{fs, io};
 
-use clap::CommandFactory;
-
-use crate::cli::Cli;
 use crate::failure::Outcome;
 
 #[derive(clap::Args)]
@@ -22,8 +19,8 @@ pub struct Args {
     markdown: bool,
 }
 
-pub fn execute(args: &Args) -> Outcome {
-    let command = Cli::command().disable_help_subcommand(true);
+pub fn execute(args: &Args, command: clap::Command) -> Outcome {
+    let command = command.disable_help_subcommand(true);
     match &args.output {
         Some(folder) => {
             fs::create_dir_all(folder)?;

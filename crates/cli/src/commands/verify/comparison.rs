@@ -7,15 +7,12 @@ use rowyard_connector::{Columns, Comparer, Digest, Error, Place, SinkBatch, labe
 use rowyard_model::{Content, Stream};
 
 use super::fold::Fold;
-use super::spool::{Effect, Entry, Side, Spool};
+use super::spool::{EachEntry, Effect, Entry, Side, Spool};
 
 pub enum Comparison {
     Tables(Box<dyn Comparer>),
     Messages(Fold),
 }
-
-/// Gets a target, and a row that belongs there.
-pub type EachEntry<'a> = &'a mut dyn FnMut(&str, Entry) -> Result<(), Error>;
 
 fn in_table(digest: Digest) -> Entry {
     Entry {

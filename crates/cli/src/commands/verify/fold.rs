@@ -9,9 +9,8 @@ use std::sync::Arc;
 use rowyard_connector::{Columns, Error, ErrorKind, Messages, SinkBatch};
 use rowyard_model::{Content, DdlKind, Events, MessageFormat, Stream};
 
-use super::comparison::EachEntry;
 use super::digests::Digester;
-use super::spool::{Entry, Side, Spool};
+use super::spool::{EachEntry, Entry, Side, Spool};
 
 pub struct Fold {
     messages: Box<dyn Messages>,

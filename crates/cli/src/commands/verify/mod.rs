@@ -4,6 +4,7 @@ mod comparison;
 mod digests;
 mod flight;
 mod fold;
+mod reading;
 mod repair;
 mod report;
 mod spool;

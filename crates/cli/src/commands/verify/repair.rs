@@ -9,8 +9,8 @@ use rowyard_model::{Json, TableSchema};
 use rowyard_route::internal::SourceRouter;
 
 use super::comparison::Comparison;
+use super::reading::Reading;
 use super::spool::{At, Group};
-use super::verification::Reading;
 use crate::resend::{Resend, key_cell, route_delete};
 
 /// The keys are kept in memory and in the state. More rows than this are a backfill's work.

@@ -259,6 +259,9 @@ impl Touched {
     }
 }
 
+/// Gets a target, and a row that belongs there.
+pub type EachEntry<'a> = &'a mut dyn FnMut(&str, Entry) -> Result<(), Error>;
+
 #[cfg(test)]
 mod tests {
     use super::Effect::*;

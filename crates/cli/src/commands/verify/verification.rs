@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rowyard_config::Pipeline;
-use rowyard_connector::{Database, Error, StateStore, label};
+use rowyard_connector::{Error, StateStore, label};
 use rowyard_engine::{RowKey, observe_former_columns, recall_named_targets, stored_status};
 use rowyard_model::{Content, Rows, TableName, TableSchema, TableSnapshot};
 use rowyard_route::internal::{RouteMatch, RuleSet, SourceRouter};
 
 use super::comparison::Comparison;
 use super::flight::Flight;
+use super::reading::Reading;
 use super::repair::{Repair, Table};
 use super::report::Report;
 use super::spool::{Side, Spool, Touched};
@@ -27,13 +28,6 @@ const ROWS: &str = "{human_pos} rows read; now {wide_msg}";
 const EVERY_TARGET: &str = "*";
 const UNLISTED: &str = "data names these targets and no state lists them, so only those that a row \
                         reaches now are compared";
-
-/// A source that is a database.
-pub struct Reading<'a> {
-    pub name: &'a str,
-    pub router: SourceRouter,
-    pub database: Box<dyn Database>,
-}
 
 pub struct Verification<'a> {
     pipeline: &'a Pipeline,
