@@ -19,6 +19,7 @@ mod name;
 mod progress;
 mod provenance;
 mod record;
+mod row_details;
 mod rows;
 mod schema;
 mod shape;
@@ -28,7 +29,7 @@ mod statement;
 mod types;
 
 pub use ascii::is_ascii;
-pub use batch::{BATCH_BYTES, Batch, Events, OPEN_BATCH_BYTES, Sourced, TableSnapshot};
+pub use batch::{Batch, Events, OPEN_BATCH_BYTES, Sourced, TableSnapshot};
 pub use cell::{Cell, Cells, Image, ImageId};
 pub use change::{ColumnChange, DdlKind, Fill, SchemaChange};
 pub use convert::{ConvertError, RowConverter, write_cell_json};
@@ -47,7 +48,7 @@ pub use provenance::{ImageSide, Provenance};
 pub use record::{
     COLLECTION, Data, HEADER_PREFIX, OPERATIONS, Record, SCHEMA_NAME, operation_name,
 };
-pub use rows::{Operation, Row, RowWriter, Rows, WidthError};
+pub use rows::{BATCH_BYTES, Operation, Row, RowWriter, Rows, WidthError};
 pub use schema::{Column, Flavor, TableSchema, UniqueIndex};
 pub use shape::{Shape, SharedPlans};
 pub use sink_kind::{KeyEncoding, SinkKind, TargetRenamer};

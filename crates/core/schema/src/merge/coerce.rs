@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 
 use rowyard_model::{DataType, write_base64, write_double, write_float};
 
-use super::domain::{bytes, characters, holds};
+use super::domain::{Domain, bytes, characters, holds, widest_type};
 
 /// A value has no exact form in the type that it was to take.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, thiserror::Error)]
@@ -293,4 +293,14 @@ fn write_dated(
     }
     out.extend_from_slice(rest.as_bytes());
     Some(())
+}
+
+impl Domain {
+    /// Whether values of `own` read the same in every type that this domain may have passed
+    /// through. An INT that was once merged with a DECIMAL has gained a point and zeros.
+    pub(super) fn keeps_text_of(&self, own: &DataType) -> bool {
+        self.types
+            .iter()
+            .all(|other| Coercion::between(own, &widest_type(own, other)).is_identity())
+    }
 }

@@ -7,8 +7,9 @@ use rowyard_schema::key_names;
 use super::parts::has_rows;
 use super::shape::new_column;
 use super::{Tables, describe};
+use crate::ddl::with_table_lock;
 use crate::plan::{match_columns, stream_key};
-use crate::session::{Session, with_table_lock};
+use crate::session::Session;
 use crate::table::same_set;
 use crate::{Alteration, Failure, Table};
 
