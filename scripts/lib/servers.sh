@@ -96,20 +96,44 @@ binlog_server_options() {
         --log-bin=binlog --sync-binlog=0 --max-connections=500 --max-allowed-packet=256M --local-infile=1
 }
 
+# copy_empty_data DIR KIND PROGRAM OPTION...: making a server's data takes seconds, so KIND_initialise does
+# that once for each build of the program and set of options, and servers start from copies.
+copy_empty_data() {
+    local dir=$1 kind=$2 digest empty
+    shift 2
+    digest=$({ stat -Lc '%s %Y' "$1" && echo "$EUID" "$@" && "${kind}_options" .; } | sha256sum)
+    empty=$TOOLS/empty/$kind-${digest:0:12}
+    installed "$empty" "$1" "${kind}_initialise" "$@"
+    cp -a "$empty/data" "$dir/data"
+}
+
+mysql_options() {
+    innodb_options "$1"
+    printf '%s\n' --innodb-flush-method=nosync --loose-innodb-redo-log-capacity=64M
+}
+
+# Without auto.cnf, each copy makes a server_uuid of its own.
+mysql_initialise() {
+    local dir=$1 mysqld=$2 base
+    mapfile -t base < <(mysql_options "$dir")
+    mkdir -p "$dir"
+    quietly "$dir" "$mysqld" "${base[@]}" --initialize-insecure "${@:3}"
+    rm "$dir/data/auto.cnf"
+}
+
 mysql_launch() {
     local dir=$1 port=$2 mysqld base server always
     read -ra always <<<"${ROWYARD_MYSQL_OPTIONS:-}"
     set -- "${always[@]}" "${@:3}"
     mysqld=$(find_mysqld)
     [[ -n $mysqld ]] || die "$NO_MYSQL"
-    mapfile -t base < <(innodb_options "$dir")
+    mapfile -t base < <(mysql_options "$dir")
     mapfile -t server < <(binlog_server_options "$dir" "$port")
-    base+=(--innodb-flush-method=nosync --loose-innodb-redo-log-capacity=64M)
     if [[ ! -d $dir/data ]]; then
         # These are fixed when the data is created.
         local fixed
         mapfile -t fixed < <(printf '%s\n' "$@" | grep -E '^--(lower.case.table.names|innodb.page.size)')
-        quietly "$dir" "$mysqld" "${base[@]}" --initialize-insecure "${fixed[@]}"
+        copy_empty_data "$dir" mysql "$mysqld" "${fixed[@]}"
     fi
     rm -f "$dir/socket" "$dir/socket.lock"
     detach "$dir" "$mysqld" "${base[@]}" "${server[@]}" --loose-mysqlx=OFF \
@@ -121,17 +145,27 @@ mysql_clients() {
     link_clients "${ROWYARD_MYSQLD:-}${ROWYARD_MYSQL_VERSION:-}" "$(dirname "$(find_mysqld)")"/mysql{,binlog,dump}
 }
 
+mariadb_options() {
+    innodb_options "$1"
+    printf '%s\n' --innodb-log-file-size=32M --debug-no-sync
+}
+
+mariadb_initialise() {
+    local dir=$1 base
+    mapfile -t base < <(mariadb_options "$dir")
+    mkdir -p "$dir"
+    quietly "$dir" mariadb-install-db "${base[@]}" --auth-root-authentication-method=normal --skip-test-db
+}
+
 mariadb_launch() {
     local dir=$1 port=$2 base server programs
     shift 2
     programs=$(mariadb_path)
     local PATH=$programs
     need mariadb mariadb-client-core
-    mapfile -t base < <(innodb_options "$dir")
+    mapfile -t base < <(mariadb_options "$dir")
     mapfile -t server < <(binlog_server_options "$dir" "$port")
-    base+=(--innodb-log-file-size=32M --debug-no-sync)
-    [[ -d $dir/data ]] ||
-        quietly "$dir" mariadb-install-db "${base[@]}" --auth-root-authentication-method=normal --skip-test-db
+    [[ -d $dir/data ]] || copy_empty_data "$dir" mariadb "$(command -v mariadbd)"
     detach "$dir" mariadbd "${base[@]}" "${server[@]}" --binlog-format=ROW "$@"
 }
 mariadb_ready() { mysql_ready "$@"; }
