@@ -91,8 +91,9 @@ innodb_options() {
         --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=0 --innodb-use-native-aio=0
 }
 
+# Nothing reads the performance schema, which slows MySQL's start and its statements.
 binlog_server_options() {
-    printf '%s\n' "--port=$2" "--server-id=$2" --bind-address=127.0.0.1 "--socket=$1/socket" \
+    printf '%s\n' "--port=$2" "--server-id=$2" --bind-address=127.0.0.1 "--socket=$1/socket" --performance-schema=0 \
         --log-bin=binlog --sync-binlog=0 --max-connections=500 --max-allowed-packet=256M --local-infile=1
 }
 
