@@ -210,8 +210,7 @@ PROPERTIES
 kafka_launch() {
     local dir=$1 jars java cluster option
     jars=$(kafka_jars)
-    # The quick compiler alone starts sooner and leaves the cores to the tests.
-    read -ra java <<<"java ${ROWYARD_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
+    read -ra java <<<"java ${ROWYARD_KAFKA_JVM:--Xmx768m ${QUICK_JVM[*]}}"
     java+=(-cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dorg.slf4j.simpleLogger.showDateTime=true
         -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
     # An option that starts with -D is the JVM's.
@@ -238,7 +237,7 @@ registry_launch() {
     shift 2
     jar=$(registry_jar)
     mkdir -p "$dir/tmp"
-    detach "$dir" java -Xmx192m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "-Djava.io.tmpdir=$dir/tmp" \
+    detach "$dir" java -Xmx192m "${QUICK_JVM[@]}" "-Djava.io.tmpdir=$dir/tmp" \
         -Dquarkus.thread-pool.max-threads=1 -Dquarkus.http.host=127.0.0.1 "-Dquarkus.http.port=$port" "$@" -jar "$jar"
 }
 registry_ready() { grep -q 'Listening on' "$1/log"; }

@@ -7,6 +7,12 @@ shopt -s inherit_errexit
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 TOOLS=${ROWYARD_TOOLS:-/var/tmp/rowyard-tools}
 
+# For JVMs whose time goes into loading classes: the quick compiler alone, no verifier, and no full collections
+# while the classes' space grows. The JVM's own warnings stay out of the results.
+# shellcheck disable=SC2034
+QUICK_JVM=(-XX:+DisplayVMOutputToStderr -XX:+IgnoreUnrecognizedVMOptions
+    -XX:TieredStopAtLevel=1 -Xverify:none -XX:+UseSerialGC -XX:MetaspaceSize=256m)
+
 say() { echo "${0##*/}: $*" >&2; }
 die() { say "$@"; exit 1; }
 have() { command -v "$1" >/dev/null; }
