@@ -1,8 +1,8 @@
 //! Topics: made and filled through the admin and producer APIs, and read back by `kcat`.
 
 use std::pin::pin;
-use std::process::Command;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
@@ -80,6 +80,8 @@ impl Message {
 pub struct Kafka {
     brokers: String,
     prefixes: Mutex<Vec<String>>,
+    /// The topic that was read last, which probably still exists.
+    last_read: Mutex<String>,
     is_shared: bool,
 }
 
@@ -100,7 +102,7 @@ impl Kafka {
 
     fn at(url: &str, is_shared: bool) -> Self {
         let brokers = url.trim_start_matches("kafka://").to_owned();
-        Self { brokers, prefixes: Mutex::default(), is_shared }
+        Self { brokers, prefixes: Mutex::default(), last_read: Mutex::default(), is_shared }
     }
 
     /// `host:port`
@@ -183,18 +185,26 @@ impl Kafka {
     }
 
     fn read_with(&self, topic: &str, isolation: &str) -> Vec<Message> {
-        if self.partitions(topic).is_none() {
-            return Vec::new();
-        }
         let mut kcat = self.kcat();
         kcat.args(["-C", "-e", "-o", "beginning", "-t", topic]);
         kcat.args([isolation, "-Xfetch.wait.max.ms=10"]);
         kcat.arg("-Xqueued.min.messages=10000000").arg("-Xqueued.max.messages.kbytes=1000000");
-        let output = stdout_of(&mut kcat);
+        // Tests poll, so this saves a second `kcat` each time to ask whether the topic exists.
+        let is_known = *self.last_read() == topic;
+        let output = match is_known.then(|| kcat.stdin(Stdio::null()).output()) {
+            Some(Ok(output)) if output.status.success() => output.stdout,
+            _ if self.partitions(topic).is_none() => return Vec::new(),
+            _ => stdout_of(&mut kcat),
+        };
+        *self.last_read() = topic.to_owned();
         let lines = output.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
         let mut messages: Vec<_> = lines.map(Message::from_kcat).collect();
         messages.sort_by_key(|message| (message.partition, message.offset));
         messages
+    }
+
+    fn last_read(&self) -> MutexGuard<'_, String> {
+        self.last_read.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Reads the topic once it holds at least `count` messages.
@@ -263,6 +273,7 @@ impl Kafka {
 
     /// Returns once the topic is gone.
     pub fn delete_topic(&self, topic: &str) {
+        self.last_read().clear();
         block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()))
             .expect("the broker answers");
         wait_until(DEADLINE, || self.partitions(topic).is_none());
