@@ -3,9 +3,8 @@
 use std::process::Command;
 
 use rowyard_testkit::{
-    Connection, Database, Kafka, Kind, Message, PrivateServer, Row, Running, Signal, flink_sql,
+    Connection, Database, Kafka, Kind, Message, PrivateServer, Row, Running, Signal,
 };
-use serde_json::json;
 
 fn row(cells: &[Option<&str>]) -> Row {
     cells.iter().map(|cell| cell.map(str::to_owned)).collect()
@@ -75,35 +74,4 @@ fn a_process_takes_signals() {
     process.signal(Signal::Stop);
     process.signal(Signal::Cont);
     assert_eq!(process.terminate().assert_exit(3, &["ready"]).stdout, "bye\n");
-}
-
-#[test]
-fn flink_materialises_both_changelog_formats() {
-    let Some(kafka) = Kafka::shared() else { return };
-    let [first, renamed, second] =
-        [(1, "a"), (1, "é;"), (2, "b")].map(|(id, name)| json!({"id": id, "name": name}));
-    let canal = [
-        json!({"type": "INSERT", "data": [first, second]}),
-        json!({"type": "UPDATE", "data": [renamed], "old": [{"name": "a"}]}),
-        json!({"type": "DELETE", "data": [second]}),
-    ];
-    let debezium = [
-        json!({"op": "c", "after": first}),
-        json!({"op": "c", "after": {"id": 3, "name": null}}),
-        json!({"op": "d", "before": first}),
-    ];
-    let mut sql = String::new();
-    for (format, messages) in [("canal", canal), ("debezium", debezium)] {
-        let topic = kafka.create_topic(format, 1);
-        kafka.write(&topic, messages.map(|message| Message::new(message.to_string())));
-        sql += &format!(
-            "CREATE TABLE {format} (id INT, name STRING) WITH ( -- it's a comment;
-               'connector' = 'kafka', 'topic' = '{topic}', 'format' = '{format}-json',
-               'properties.bootstrap.servers' = '{}',
-               'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
-             SELECT * FROM {format} WHERE name IS DISTINCT FROM ';';",
-            kafka.brokers()
-        );
-    }
-    assert_eq!(flink_sql(&sql), [[row(&[Some("1"), Some("é;")])], [row(&[Some("3"), None])]]);
 }

@@ -51,6 +51,7 @@ fn declare(kafka: &Kafka, prefix: &str, format: &str, options: &str) -> String {
     format!(
         "CREATE TABLE {prefix}_o (id BIGINT, channel STRING, note STRING, total DECIMAL(30, 2),
              size STRING, `day` DATE, placed TIMESTAMP(6), paid {instant}) {};
+         -- It's a comment; the witness splits no statement here, nor within quotes.
          CREATE TABLE {prefix}_c (id INT, name STRING) {};
          CREATE VIEW {prefix}_orders AS SELECT {ORDERS_IN_FLINK}, {size} AS size FROM {prefix}_o;
          CREATE VIEW {prefix}_customers AS SELECT id, name FROM {prefix}_c;",
@@ -106,12 +107,12 @@ fn flink_rebuilds_the_source_from_native_and_ticdc_topics() {
     let prefixes = [&canal, &debezium, &ticdc];
     let queries = ["orders", "customers"].map(|table| {
         let select = |prefix| {
-            format!("SELECT CAST('{prefix}' AS STRING) AS topics, * FROM {prefix}_{table}")
+            format!("SELECT CAST('{prefix};' AS STRING) AS topics, * FROM {prefix}_{table}")
         };
         prefixes.map(select).join(" UNION ALL ") + ";"
     });
     let expected = [ORDERS_IN_MYSQL, "SELECT id, name FROM customers"].map(|query| {
-        let select = |prefix| format!("SELECT '{prefix}', found.* FROM ({query}) found");
+        let select = |prefix| format!("SELECT '{prefix};', found.* FROM ({query}) found");
         db.sorted_rows(&prefixes.map(select).join(" UNION ALL "))
     });
     assert_eq!(flink_sql(&(declarations.concat() + &queries.concat())), expected);
