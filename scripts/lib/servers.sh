@@ -91,9 +91,35 @@ innodb_options() {
         --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=0 --innodb-use-native-aio=0
 }
 
+# Nothing reads the performance schema, which slows MySQL's start and its statements.
 binlog_server_options() {
-    printf '%s\n' "--port=$2" "--server-id=$2" --bind-address=127.0.0.1 "--socket=$1/socket" \
+    printf '%s\n' "--port=$2" "--server-id=$2" --bind-address=127.0.0.1 "--socket=$1/socket" --performance-schema=0 \
         --log-bin=binlog --sync-binlog=0 --max-connections=500 --max-allowed-packet=256M --local-infile=1
+}
+
+# copy_empty_data DIR KIND PROGRAM OPTION...: making a server's data takes seconds, so KIND_initialise does
+# that once for each build of the program and set of options, and servers start from copies.
+copy_empty_data() {
+    local dir=$1 kind=$2 digest empty
+    shift 2
+    digest=$({ stat -Lc '%s %Y' "$1" && echo "$EUID" "$@" && "${kind}_options" .; } | sha256sum)
+    empty=$TOOLS/empty/$kind-${digest:0:12}
+    installed "$empty" "$1" "${kind}_initialise" "$@"
+    cp -a "$empty/data" "$dir/data"
+}
+
+mysql_options() {
+    innodb_options "$1"
+    printf '%s\n' --innodb-flush-method=nosync --loose-innodb-redo-log-capacity=64M
+}
+
+# Without auto.cnf, each copy makes a server_uuid of its own.
+mysql_initialise() {
+    local dir=$1 mysqld=$2 base
+    mapfile -t base < <(mysql_options "$dir")
+    mkdir -p "$dir"
+    quietly "$dir" "$mysqld" "${base[@]}" --initialize-insecure "${@:3}"
+    rm "$dir/data/auto.cnf"
 }
 
 mysql_launch() {
@@ -102,14 +128,13 @@ mysql_launch() {
     set -- "${always[@]}" "${@:3}"
     mysqld=$(find_mysqld)
     [[ -n $mysqld ]] || die "$NO_MYSQL"
-    mapfile -t base < <(innodb_options "$dir")
+    mapfile -t base < <(mysql_options "$dir")
     mapfile -t server < <(binlog_server_options "$dir" "$port")
-    base+=(--innodb-flush-method=nosync --loose-innodb-redo-log-capacity=64M)
     if [[ ! -d $dir/data ]]; then
         # These are fixed when the data is created.
         local fixed
         mapfile -t fixed < <(printf '%s\n' "$@" | grep -E '^--(lower.case.table.names|innodb.page.size)')
-        quietly "$dir" "$mysqld" "${base[@]}" --initialize-insecure "${fixed[@]}"
+        copy_empty_data "$dir" mysql "$mysqld" "${fixed[@]}"
     fi
     rm -f "$dir/socket" "$dir/socket.lock"
     detach "$dir" "$mysqld" "${base[@]}" "${server[@]}" --loose-mysqlx=OFF \
@@ -121,17 +146,27 @@ mysql_clients() {
     link_clients "${ROWYARD_MYSQLD:-}${ROWYARD_MYSQL_VERSION:-}" "$(dirname "$(find_mysqld)")"/mysql{,binlog,dump}
 }
 
+mariadb_options() {
+    innodb_options "$1"
+    printf '%s\n' --innodb-log-file-size=32M --debug-no-sync
+}
+
+mariadb_initialise() {
+    local dir=$1 base
+    mapfile -t base < <(mariadb_options "$dir")
+    mkdir -p "$dir"
+    quietly "$dir" mariadb-install-db "${base[@]}" --auth-root-authentication-method=normal --skip-test-db
+}
+
 mariadb_launch() {
     local dir=$1 port=$2 base server programs
     shift 2
     programs=$(mariadb_path)
     local PATH=$programs
     need mariadb mariadb-client-core
-    mapfile -t base < <(innodb_options "$dir")
+    mapfile -t base < <(mariadb_options "$dir")
     mapfile -t server < <(binlog_server_options "$dir" "$port")
-    base+=(--innodb-log-file-size=32M --debug-no-sync)
-    [[ -d $dir/data ]] ||
-        quietly "$dir" mariadb-install-db "${base[@]}" --auth-root-authentication-method=normal --skip-test-db
+    [[ -d $dir/data ]] || copy_empty_data "$dir" mariadb "$(command -v mariadbd)"
     detach "$dir" mariadbd "${base[@]}" "${server[@]}" --binlog-format=ROW "$@"
 }
 mariadb_ready() { mysql_ready "$@"; }
@@ -175,8 +210,7 @@ PROPERTIES
 kafka_launch() {
     local dir=$1 jars java cluster option
     jars=$(kafka_jars)
-    # The quick compiler alone starts sooner and leaves the cores to the tests.
-    read -ra java <<<"java ${ROWYARD_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
+    read -ra java <<<"java ${ROWYARD_KAFKA_JVM:--Xmx768m ${QUICK_JVM[*]}}"
     java+=(-cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dorg.slf4j.simpleLogger.showDateTime=true
         -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
     # An option that starts with -D is the JVM's.
@@ -203,7 +237,7 @@ registry_launch() {
     shift 2
     jar=$(registry_jar)
     mkdir -p "$dir/tmp"
-    detach "$dir" java -Xmx192m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "-Djava.io.tmpdir=$dir/tmp" \
+    detach "$dir" java -Xmx192m "${QUICK_JVM[@]}" "-Djava.io.tmpdir=$dir/tmp" \
         -Dquarkus.thread-pool.max-threads=1 -Dquarkus.http.host=127.0.0.1 "-Dquarkus.http.port=$port" "$@" -jar "$jar"
 }
 registry_ready() { grep -q 'Listening on' "$1/log"; }
