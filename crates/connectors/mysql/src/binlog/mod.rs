@@ -13,5 +13,5 @@ pub use count::EventCount;
 pub use dump::{Dump, DumpFrom, Next, START_AGAIN};
 pub use event::{Begin, Event, Frame, Framing, Query, RowsEvent};
 pub use gtid::{Gtid, GtidSet};
-pub use rows::{BadRow, Layout, RowPlan, Scratch};
+pub use rows::{BadRow, Layout, RowPlan, Scratch, SharedRenders};
 pub use table_map::TableMap;

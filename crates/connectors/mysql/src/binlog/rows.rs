@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rowyard_connector::Error;
-use rowyard_model::{Cell, DataType, Operation, RowWriter, Rows, TableSchema, warm};
+use rowyard_model::{Cell, DataType, Operation, RowWriter, Rows, SharedPlans, TableSchema, warm};
 use rowyard_schema::Table;
 
 use super::RowsEvent;
@@ -180,8 +180,11 @@ impl From<Malformed> for BadRow {
 pub struct RowPlan {
     pub schema: Arc<TableSchema>,
     /// Hidden columns, which come last, have none.
-    renders: Vec<Render>,
+    renders: Arc<Vec<Render>>,
 }
+
+/// By all that a render follows from: the map's columns, and each one's type and character set.
+pub type SharedRenders = SharedPlans<(Box<[u8]>, Vec<(DataType, Option<String>)>), Vec<Render>>;
 
 impl RowPlan {
     /// The inner error says how the map contradicts the table.
@@ -217,7 +220,15 @@ impl RowPlan {
                 }
             }
         }
-        Ok(Ok(Self { schema: Arc::clone(&table.schema), renders }))
+        Ok(Ok(Self { schema: Arc::clone(&table.schema), renders: renders.into() }))
+    }
+
+    /// Takes the renders of any table that is read alike. `columns` is the map that this plan was
+    /// made of, from after the table's name.
+    pub fn share(&mut self, columns: &[u8], table: &Table, shared: &mut SharedRenders) {
+        let types = (table.schema.columns.iter().zip(&table.columns))
+            .map(|(column, info)| (column.data_type.clone(), info.charset.clone()));
+        self.renders = shared.get((columns.into(), types.collect()), || self.renders.to_vec());
     }
 
     /// Has what a row will need [fetched](warm).
@@ -238,7 +249,7 @@ impl RowPlan {
         (out, ordinal): (&mut Rows, u64),
         Scratch(before): &mut Scratch,
     ) -> Result<(), BadRow> {
-        let whole = rows.0;
+        let (whole, renders) = (rows.0, self.renders.as_slice());
         let mut row = out.row(&self.schema, event.operation, ordinal);
         let mut head = layout.head(event, 0, rows)?;
         before.clear();
@@ -252,7 +263,7 @@ impl RowPlan {
                     None
                 });
             }
-            self.push(column, cell, &mut row)?;
+            push(renders, column, cell, &mut row)?;
         }
         if event.operation == Operation::Update {
             let mut head = layout.head(event, 1, rows)?;
@@ -264,7 +275,7 @@ impl RowPlan {
                     document.is_ok_and(|document| bit(head.edited, document))
                 };
                 match cell {
-                    _ if column >= self.renders.len() => {}
+                    _ if column >= renders.len() => {}
                     Cell::Value(edits) if !head.edited.is_empty() && is_edited() => row
                         .push_with(|out| {
                             json_diff::write_edited(old.ok_or(NO_DOCUMENT)?, edits, out)
@@ -273,7 +284,7 @@ impl RowPlan {
                     // What an after image leaves out did not change.
                     Cell::Unknown => row.push_again(column),
                     Cell::Value(raw) if old == Some(raw) => row.push_again(column),
-                    _ => self.push(column, cell, &mut row)?,
+                    _ => push(renders, column, cell, &mut row)?,
                 }
             }
         }
@@ -282,18 +293,23 @@ impl RowPlan {
         }
         row.finish().map_err(|_| Malformed("a row is not as wide as its table").into())
     }
+}
 
-    #[inline(always)]
-    fn push(&self, column: usize, cell: Cell<'_>, row: &mut RowWriter<'_>) -> Result<(), BadRow> {
-        match (self.renders.get(column), cell) {
-            (Some(render), Cell::Value(raw)) => row
-                .push_with(|out| render.write(raw, out))
-                .map_err(|why| BadRow::in_column(column, why))?,
-            (Some(_), _) => row.push(cell),
-            (None, _) => {}
-        }
-        Ok(())
+#[inline(always)]
+fn push(
+    renders: &[Render],
+    column: usize,
+    cell: Cell<'_>,
+    row: &mut RowWriter<'_>,
+) -> Result<(), BadRow> {
+    match (renders.get(column), cell) {
+        (Some(render), Cell::Value(raw)) => row
+            .push_with(|out| render.write(raw, out))
+            .map_err(|why| BadRow::in_column(column, why))?,
+        (Some(_), _) => row.push(cell),
+        (None, _) => {}
     }
+    Ok(())
 }
 
 fn has_charset(
@@ -384,4 +400,33 @@ fn render(
         (S::Char(4), T::Other(name)) if name == "inet4" => Render::Inet4,
         _ => return Ok(None),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use rowyard_model::TableName;
+    use rowyard_schema::{Catalog, Lookup};
+
+    use super::*;
+
+    #[test]
+    fn tables_share_renders_only_if_they_are_read_alike() {
+        // The table `s.t`, with one INT, whose sign the map does not tell.
+        let body = b"\x01s\0\x01t\0\x01\x03\0\x01";
+        let (server, mut shared) = (ServerInfo::default(), SharedRenders::default());
+        let map = TableMap::parse(body, false).unwrap();
+        let [first, alike, unsigned] = ["a int", "b int", "a int unsigned"].map(|column| {
+            let (name, mut catalog) = (TableName::new("s", "t"), Catalog::new(server.dialect()));
+            catalog.seed_table(&name, &format!("CREATE TABLE t ({column})"));
+            let Lookup::Tracked(table) = catalog.table(&name) else { panic!("{column}") };
+            let mut plan =
+                RowPlan::new(&map, &table, &server, &Charsets::default()).unwrap().unwrap();
+            plan.share(&body[6..], &table, &mut shared);
+            plan
+        });
+        assert!(Arc::ptr_eq(&first.renders, &alike.renders));
+        assert_eq!(alike.schema.columns[0].name, "b");
+        assert!(matches!(first.renders.as_slice(), [Render::Signed]));
+        assert!(matches!(unsigned.renders.as_slice(), [Render::Unsigned]));
+    }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rowyard_connector::{Error, SourceContext};
-use rowyard_model::{TableName, warm};
+use rowyard_model::{SharedPlans, TableName, warm};
 use rowyard_schema::{Lookup, Table};
 
 use super::Context;
 use super::children::Children;
 use super::definitions::Definitions;
-use crate::binlog::{Layout, RowPlan, TableMap};
+use crate::binlog::{Layout, RowPlan, SharedRenders, TableMap};
 use crate::cascades::Effects;
 use crate::position::{Cursor, FilePosition};
 use crate::snapshot::Snapshots;
@@ -33,10 +33,10 @@ pub struct Mapped {
     pub name: TableName,
     pub is_selected: bool,
     /// Absent if the map has a type that we cannot even measure.
-    pub layout: Option<Layout>,
+    pub layout: Option<Arc<Layout>>,
     pub reading: Reading,
     /// What foreign keys do when its rows change.
-    pub effects: Option<Effects>,
+    pub effects: Option<Box<Effects>>,
     /// The generated columns, on a server that may leave them out of an image.
     pub generated: Vec<usize>,
     /// It has no key and only SQL targets, which cannot find a row that lacks them.
@@ -79,6 +79,15 @@ pub struct Maps {
     /// The name's hash will do, since the map that is compared holds the name.
     by_name: HashMap<u64, Rc<Mapped>>,
     in_statement: Vec<(u64, Rc<Mapped>)>,
+    decoders: Decoders,
+}
+
+/// What tables of one shape share, so that it stays in the processor's cache.
+#[derive(Default)]
+struct Decoders {
+    /// By the map from after the table's name.
+    layouts: SharedPlans<Box<[u8]>, Layout>,
+    renders: SharedRenders,
 }
 
 impl Maps {
@@ -96,7 +105,7 @@ impl Maps {
                 if self.by_name.len() >= MAX_TABLES {
                     self.by_name.clear();
                 }
-                let mapped = Rc::new(judge.decide(body)?);
+                let mapped = Rc::new(judge.decide(body, &mut self.decoders)?);
                 self.by_name.insert(name, Rc::clone(&mapped));
                 mapped
             }
@@ -139,15 +148,19 @@ impl MapContext<'_> {
         }
     }
 
-    fn decide(&mut self, body: &[u8]) -> Result<Mapped, Error> {
+    fn decide(&mut self, body: &[u8], decoders: &mut Decoders) -> Result<Mapped, Error> {
         let name = self.context.server.fold(TableMap::name(body)?);
         let map = TableMap::parse(body, self.context.server.mariadb);
         let is_selected = self.context.selects(&name);
-        let reading = match &map {
+        let mut reading = match &map {
             _ if !is_selected => Reading::Count,
             Ok(map) => self.reading(&name, map).map_err(|error| error.table(&name))?,
             Err(malformed) => return Err(Error::from(*malformed).table(&name)),
         };
+        let columns = body.get(TableMap::name_bytes(body)?.len()..).unwrap_or_default();
+        if let Reading::Decode(plan, table) = &mut reading {
+            plan.share(columns, table, &mut decoders.renders);
+        }
         let generated = match &reading {
             Reading::Decode(_, table) if self.context.server.mariadb => {
                 (0..table.columns.len()).filter(|at| table.columns[*at].generated).collect()
@@ -159,11 +172,11 @@ impl MapContext<'_> {
             && self.cx.message_target(&name).is_none();
         Ok(Mapped {
             needs_whole_rows,
-            effects: self.children.effects(&name),
+            effects: self.children.effects(&name).map(Box::new),
             generated,
             name,
             is_selected,
-            layout: map.ok().as_ref().map(Layout::of),
+            layout: map.ok().map(|map| decoders.layouts.get(columns.into(), || Layout::of(&map))),
             reading,
             body: body.into(),
             checked: Cell::new(self.definitions.generation),

@@ -60,7 +60,7 @@ impl Reader<'_> {
     fn read_rows(&mut self, mapped: &Mapped, event: &RowsEvent<'_>) -> Result<(), Error> {
         let data = event.rows()?;
         let mut rows = Bytes(&data);
-        if let Some(effects) = mapped.effects.as_ref().filter(|_| event.checks_keys) {
+        if let Some(effects) = mapped.effects.as_deref().filter(|_| event.checks_keys) {
             self.note_effects(effects, mapped, event, rows);
         }
         let (Reading::Decode(plan, table), Some(layout)) = (&mapped.reading, &mapped.layout) else {
@@ -118,7 +118,7 @@ impl Reader<'_> {
         event: &RowsEvent<'e>,
         rows: Bytes<'e>,
     ) {
-        let changes_key = || match mapped.layout.as_ref().zip(effects.referenced.as_ref()) {
+        let changes_key = || match mapped.layout.as_deref().zip(effects.referenced.as_ref()) {
             Some((layout, columns)) => layout.changes_any(event, rows, columns).unwrap_or(true),
             None => true,
         };
@@ -153,7 +153,7 @@ impl Reader<'_> {
         event: &RowsEvent<'e>,
         rows: Bytes<'e>,
     ) -> Result<(), Error> {
-        let mut count = Layout::count(mapped.layout.as_ref(), event, rows);
+        let mut count = Layout::count(mapped.layout.as_deref(), event, rows);
         if let (Reading::Unreadable(why), 1..) = (&mapped.reading, count) {
             self.unreadable(why)?;
             count -= 1;
