@@ -89,6 +89,24 @@ mod tests {
     const LOG: &[u8] = include_bytes!("../tests/mysql-8.4.binlog");
 
     #[test]
+    fn peeking_finds_the_table_maps_that_parsing_does() {
+        let (mut rest, mut framing, mut maps) = (&LOG[MAGIC.len()..], Framing::default(), 0);
+        while let Some(size) = rest.get(9..13).map(little_endian) {
+            let event = rest.split_off(..size as usize).unwrap();
+            let peeked = Framing::peek_table_map(event);
+            if let Event::TableMap { body, .. } =
+                framing.open(event, false).unwrap().parse().unwrap()
+            {
+                assert!(peeked.unwrap().starts_with(body));
+                maps += 1;
+            } else {
+                assert_eq!(peeked, None);
+            }
+        }
+        assert!(maps > 0);
+    }
+
+    #[test]
     fn a_real_log_decodes_and_no_damage_to_it_panics() {
         assert_eq!(decode_binlog(LOG), 4);
         let mut rng = fastrand::Rng::with_seed(1);

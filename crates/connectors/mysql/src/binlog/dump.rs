@@ -17,6 +17,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(15);
 /// A server may search a whole file for the starting point without a word.
 const SILENCE_AT_FIRST: Duration = Duration::from_secs(300);
+/// How far to search for the next table maps.
+const EVENTS_AHEAD: usize = 128;
 
 /// What to do when the log cannot be continued.
 pub const START_AGAIN: &str = "read from a server that has the log that was read so far; or take \
@@ -162,6 +164,12 @@ impl Dump {
         }
         let is_skipped = position.offset <= self.skip_to;
         Ok(Next::Event(frame, if is_skipped { Event::Harmless } else { event }, position))
+    }
+
+    /// The next table maps that have been read from the socket. They are only fit to be hints.
+    pub fn table_maps_ahead(&mut self) -> impl Iterator<Item = &[u8]> {
+        let payloads = self.connection.packets().peek().take(EVENTS_AHEAD);
+        payloads.filter_map(|payload| Framing::peek_table_map(payload.get(1..)?))
     }
 
     /// Reads what has arrived, waiting a moment for it if `wait`. False if nothing had.

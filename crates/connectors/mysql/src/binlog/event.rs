@@ -11,6 +11,7 @@ use crate::bytes::{Bytes, Malformed, Parsed};
 
 pub const HEADER_BYTES: usize = 19;
 const FORMAT_DESCRIPTION: u8 = 15;
+const TABLE_MAP: u8 = 19;
 /// Set on events that the server made up for this reader.
 const ARTIFICIAL: u16 = 0x20;
 /// Set on events that a reader may pass over without understanding them.
@@ -37,6 +38,12 @@ pub struct Framing {
 }
 
 impl Framing {
+    /// What follows the id of an event that seems to be a table map. Nothing is verified.
+    #[inline]
+    pub fn peek_table_map(event: &[u8]) -> Option<&[u8]> {
+        event.get(HEADER_BYTES + size_of::<u64>()..).filter(|_| event.get(4) == Some(&TABLE_MAP))
+    }
+
     #[inline]
     pub fn open<'a>(&mut self, event: &'a [u8], verify: bool) -> Parsed<Frame<'a>> {
         let mut header = Bytes(event);
@@ -194,7 +201,7 @@ impl<'a> Frame<'a> {
             4 => Event::Rotate { offset: body.u64()?, file: body.0 },
             FORMAT_DESCRIPTION => Event::FileStart,
             16 => Event::Commit,
-            19 => Event::TableMap { table_id: body.u64()? & TABLE_ID, body: body.0 },
+            TABLE_MAP => Event::TableMap { table_id: body.u64()? & TABLE_ID, body: body.0 },
             23..=25 | 30..=32 | 39 | 166..=171 => Event::Rows(self.rows(body)?),
             26 => Event::Incident(body.0.get(3..).unwrap_or_default()),
             27 => Event::Heartbeat { offset: self.end.into() },

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rowyard_connector::Error;
-use rowyard_model::{Cell, DataType, Operation, RowWriter, Rows, SharedPlans, TableSchema, warm};
+use rowyard_model::{Cell, DataType, Operation, RowWriter, Rows, SharedPlans, TableSchema};
 use rowyard_schema::Table;
 
 use super::RowsEvent;
@@ -229,14 +229,6 @@ impl RowPlan {
         let types = (table.schema.columns.iter().zip(&table.columns))
             .map(|(column, info)| (column.data_type.clone(), info.charset.clone()));
         self.renders = shared.get((columns.into(), types.collect()), || self.renders.to_vec());
-    }
-
-    /// Has what a row will need [fetched](warm).
-    #[inline]
-    pub fn warm(&self, layout: &Layout) {
-        warm((Arc::strong_count(&self.schema), self.schema.columns.len()));
-        warm(layout.sizes.first().copied());
-        warm([self.renders.first(), self.renders.last()].map(|it| it.map(std::mem::discriminant)));
     }
 
     /// Appends the next row of `rows` to `out`.

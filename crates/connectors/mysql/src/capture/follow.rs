@@ -105,6 +105,9 @@ impl Follower {
         }
         let mut stopping_since = None;
         loop {
+            if reader.maps.wants_look_ahead() {
+                reader.maps.look_ahead(self.dump.table_maps_ahead());
+            }
             match self.dump.next()? {
                 Next::Event(frame, event, end) => {
                     let is_heartbeat = matches!(event, Event::Heartbeat { .. });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rowyard_connector::{Error, SourceContext};
-use rowyard_model::{SharedPlans, TableName, warm};
+use rowyard_model::{SharedPlans, TABLES_AHEAD, TableName, TableSchema, prefetch, prefetch_counts};
 use rowyard_schema::{Lookup, Table};
 
 use super::Context;
@@ -21,6 +21,10 @@ use crate::tables::check_supported;
 
 /// Dropped tables are forgotten by starting afresh once this many are known.
 const MAX_TABLES: usize = 100_000;
+/// Fewer tables stay in the processor's cache by themselves.
+const MANY_TABLES: usize = 256;
+/// How many maps pass before the next look ahead, if the last found fewer.
+const FEWEST_AHEAD: usize = 4;
 
 pub enum Reading {
     Decode(RowPlan, Arc<Table>),
@@ -53,11 +57,12 @@ impl Mapped {
         self.is_selected || self.effects.is_some()
     }
 
-    #[inline]
-    fn warm(&self) {
-        warm(self.body.last().copied());
-        if let (Reading::Decode(plan, _), Some(layout)) = (&self.reading, &self.layout) {
-            plan.warm(layout);
+    /// Asks for what its next map and row will read, and no other table shares.
+    fn prefetch_parts(&self) {
+        prefetch::<[u8]>(&self.body);
+        if let Reading::Decode(plan, _) = &self.reading {
+            prefetch_counts::<TableSchema>(&plan.schema);
+            prefetch(&plan.schema.columns);
         }
     }
 }
@@ -80,6 +85,8 @@ pub struct Maps {
     by_name: HashMap<u64, Rc<Mapped>>,
     in_statement: Vec<(u64, Rc<Mapped>)>,
     decoders: Decoders,
+    /// How many more maps the last look ahead has served.
+    foreseen: usize,
 }
 
 /// What tables of one shape share, so that it stays in the processor's cache.
@@ -98,8 +105,9 @@ impl Maps {
         body: &[u8],
         mut judge: MapContext<'_>,
     ) -> Result<&Mapped, Error> {
+        self.foreseen = self.foreseen.saturating_sub(1);
         let name = self.by_name.hasher().hash_one(TableMap::name_bytes(body)?);
-        let mapped = match self.by_name.get(&name).inspect(|known| known.warm()) {
+        let mapped = match self.by_name.get(&name) {
             Some(known) if *known.body == *body && judge.still_holds(known) => Rc::clone(known),
             _ => {
                 if self.by_name.len() >= MAX_TABLES {
@@ -111,6 +119,26 @@ impl Maps {
             }
         };
         Ok(&self.in_statement.push_mut((id, mapped)).1)
+    }
+
+    #[inline]
+    pub fn wants_look_ahead(&self) -> bool {
+        self.foreseen == 0 && self.by_name.len() >= MANY_TABLES
+    }
+
+    /// [Prefetches](prefetch) what is known of the tables whose maps come next.
+    pub fn look_ahead<'a>(&mut self, bodies: impl Iterator<Item = &'a [u8]>) {
+        let names = bodies.filter_map(|body| TableMap::name_bytes(body).ok()).take(TABLES_AHEAD);
+        let mut hashes: Vec<u64> = Vec::with_capacity(TABLES_AHEAD);
+        hashes.extend(names.map(|name| self.by_name.hasher().hash_one(name)));
+        self.foreseen = hashes.len().max(FEWEST_AHEAD);
+        let mut known: Vec<&Mapped> = Vec::with_capacity(TABLES_AHEAD);
+        known.extend(hashes.iter().filter_map(|hash| self.by_name.get(hash)).map(Rc::as_ref));
+        for mapped in &known {
+            prefetch_counts::<Mapped>(mapped);
+            prefetch::<Mapped>(mapped);
+        }
+        known.into_iter().for_each(Mapped::prefetch_parts);
     }
 
     #[inline]

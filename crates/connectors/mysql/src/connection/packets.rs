@@ -146,6 +146,18 @@ impl Packets {
         Some(start + HEADER..end - (parts - 1) * HEADER)
     }
 
+    /// The payloads that have arrived whole, up to one of several parts. None is consumed.
+    pub fn peek(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = self.payload(self.unread.clone());
+        std::iter::from_fn(move || {
+            let (&[a, b, c, _], after) = rest.split_first_chunk::<HEADER>()?;
+            let length = u32::from_le_bytes([a, b, c, 0]) as usize;
+            let (payload, after) = after.split_at_checked(length).filter(|_| length < MAX_PART)?;
+            rest = after;
+            Some(payload)
+        })
+    }
+
     #[inline]
     pub fn payload(&self, range: Range<usize>) -> &[u8] {
         self.buffer.get(range).unwrap_or_default()
@@ -196,6 +208,16 @@ mod tests {
     use std::collections::VecDeque;
 
     use super::*;
+
+    #[test]
+    fn peeking_shows_whole_payloads_and_consumes_none() {
+        let arrived = VecDeque::from(b"\x01\0\0\0a\x02\0\0\x01bc\x03\0\0\x02d".to_vec());
+        let mut packets = Packets::new(Box::new(arrived), Duration::ZERO);
+        assert!(packets.fill().unwrap());
+        assert_eq!(Vec::from_iter(packets.peek()), [&b"a"[..], &b"bc"[..]]);
+        assert_eq!(packets.receive().unwrap(), b"a");
+        assert_eq!(Vec::from_iter(packets.peek()), [&b"bc"[..]]);
+    }
 
     #[test]
     fn payloads_of_any_length_survive_splitting() {

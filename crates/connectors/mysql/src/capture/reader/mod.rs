@@ -71,7 +71,7 @@ pub struct Reader<'a> {
     from_millis: u64,
     prepared: Prepared,
     transaction: Transaction,
-    maps: Maps,
+    pub maps: Maps,
     rows: Rows,
     /// The tables of which some of those rows lack their generated columns.
     incomplete: Vec<Arc<Table>>,
