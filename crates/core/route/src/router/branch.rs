@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rowyard_model::{
     Cell, Cells, ImageRef, Operation, PartitionChoice, RowDelivery, RowList, Stream, TableName,
-    TableSchema, Unrenamed,
+    TableSchema, Unrenamed, prefetch, prefetch_counts,
 };
 
 use super::Context;
@@ -143,6 +143,14 @@ impl RowBranch {
             sender,
             named,
         })
+    }
+
+    /// Asks for what a row reads through this branch's pointers, and no other table shares.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_counts::<Stream>(&self.stream);
+        prefetch(&self.stream.merge);
+        prefetch::<str>(&self.origin);
     }
 
     #[inline]

@@ -17,14 +17,14 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use rowyard_model::{
-    ByIdentity, Content, Record, Rows, SnapshotDelivery, Sourced, Stream, TableName, TableSchema,
+    Content, Record, Rows, SnapshotDelivery, Sourced, Stream, TABLES_AHEAD, TableName, TableSchema,
     TableSnapshot, WatermarkDelivery,
 };
 
 use self::externals::Runners;
 use self::naming::NamedTargets;
 use self::outbox::Outbox;
-use self::plan::TablePlan;
+use self::plan::{Plans, TablePlan};
 use self::record::RecordPlans;
 use self::shared::{Scratch, Shared};
 use crate::Error;
@@ -40,7 +40,7 @@ pub use self::outbox::{Rejection, Routed};
 /// Routes one source's events.
 pub struct SourceRouter {
     context: Context,
-    plans: ByIdentity<TableSchema, Result<TablePlan, Error>>,
+    plans: Plans,
     records: RecordPlans,
     scratch: Scratch,
 }
@@ -105,7 +105,7 @@ impl SourceRouter {
         }
         Self {
             context,
-            plans: ByIdentity::default(),
+            plans: Plans::default(),
             records: RecordPlans::default(),
             scratch: Scratch::default(),
         }
@@ -139,11 +139,13 @@ impl SourceRouter {
         let Self { context, plans, records, scratch } = self;
         let mut out = Outbox::new(&context.rules, Some(rows), held);
         let source = Arc::clone(&context.source_name);
-        // One pass for each pointer on a row's way.
-        let known: Vec<_> = rows.schemas().iter().filter_map(|table| plans.find(table)).collect();
-        known.iter().copied().flatten().for_each(TablePlan::warm_branches);
-        known.iter().copied().flatten().for_each(TablePlan::warm_streams);
+        // Tables are numbered in the order of their first rows.
+        let (mut coming, mut fetched) = (rows.schemas().chunks(TABLES_AHEAD), 0);
         for row in rows.iter() {
+            if row.schema_slot() >= fetched {
+                TablePlan::prefetch(plans, coming.next().unwrap_or_default());
+                fetched += TABLES_AHEAD;
+            }
             let result = match plans.get(row.schema(), || TablePlan::new(context, row.schema())) {
                 Ok(plan) => plan.route(row, &source, context, (records, scratch), &mut out),
                 Err(error) => Err(error.clone()),

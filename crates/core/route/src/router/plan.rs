@@ -7,7 +7,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use rowyard_expr::Compiled;
-use rowyard_model::{Cells, Operation, Record, Row, Sourced, TableName, TableSchema, warm};
+use rowyard_model::{
+    ByIdentity, Cells, Operation, Record, Row, Sourced, TableName, TableSchema, prefetch,
+};
 
 use super::Context;
 use super::branch::RowBranch;
@@ -21,6 +23,8 @@ use crate::program::{Bindings, Change, Derived, Program};
 use crate::rules::Matching;
 use crate::ruleset::{RouteMatch, RuleSet};
 use crate::step::{Action, Step};
+
+pub(super) type Plans = ByIdentity<TableSchema, Result<TablePlan, Error>>;
 
 pub(super) struct TablePlan {
     name: Box<TableName>,
@@ -123,21 +127,18 @@ impl TablePlan {
         if let Way::Rows(plan) = &self.way { &plan.branches } else { &[] }
     }
 
-    #[inline]
-    pub fn warm_branches(&self) {
-        for branch in self.branches() {
-            warm((self.filters.len(), branch.route));
-            if let Output::Rows(rows) = &branch.output {
-                warm(Arc::as_ptr(&rows.stream));
-            }
+    /// [Prefetches](prefetch) what the rows of these tables will read.
+    pub fn prefetch(plans: &Plans, tables: &[Arc<TableSchema>]) {
+        let mut known: Vec<&Result<Self, Error>> = Vec::with_capacity(tables.len());
+        known.extend(tables.iter().filter_map(|table| plans.find(table)));
+        for plan in &known {
+            prefetch::<Result<Self, Error>>(plan);
         }
-    }
-
-    #[inline]
-    pub fn warm_streams(&self) {
-        for branch in self.branches() {
+        let branches = || known.iter().copied().flatten().map(Self::branches);
+        branches().for_each(prefetch::<[Branch]>);
+        for branch in branches().flatten() {
             if let Output::Rows(rows) = &branch.output {
-                warm((Arc::strong_count(&rows.stream), rows.stream.merge.is_some()));
+                rows.prefetch();
             }
         }
     }
