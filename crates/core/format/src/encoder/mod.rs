@@ -10,7 +10,7 @@ use rowyard_connector::{Error, ErrorKind, now_millis};
 use rowyard_model::{
     Cell, ChangeDelivery, Content, Data, Delivered, Image, ImageSide, Message, MessageFormat,
     Operation, Provenance, Record, RecordDelivery, Row, RowConverter, RowList, Rows, TableName,
-    TableSchema, warm,
+    TableSchema,
 };
 
 use crate::error::{FormatError, Result};
@@ -54,6 +54,8 @@ pub struct Encoder {
     /// The row of that batch that `value` holds, for its next target.
     last: Option<(u32, Operation)>,
     last_schema: Weak<TableSchema>,
+    /// Some row has had two targets. Until then `last_schema` is not worth its reference counts.
+    fans_out: bool,
     pool: Pool,
 }
 
@@ -108,6 +110,7 @@ impl Encoder {
             now: 0,
             last: None,
             last_schema: Weak::new(),
+            fans_out: false,
             pool: Pool::default(),
         }
     }
@@ -121,7 +124,6 @@ impl Encoder {
     ) -> Result<(), Error> {
         for content in contents {
             let Content::Rows(list) = content else { continue };
-            list.streams().iter().for_each(|stream| warm(Arc::weak_count(&stream.schema)));
             for stream in list.streams() {
                 let mut attempt = 0;
                 while let Err(error) = self.format.bind(stream) {
@@ -159,10 +161,12 @@ impl Encoder {
         let is_reusable = has_source_images(row) && self.options.format != MessageFormat::FlatAvro;
         let this = is_reusable.then_some((row.index, row.operation));
         let is_same_schema = self.last_schema.as_ptr() == Arc::as_ptr(outgoing.schema);
-        let is_encoded = this.is_some() && self.last == this && is_same_schema;
+        let is_same_row = this.is_some() && self.last == this;
+        self.fans_out |= is_same_row;
+        let is_encoded = is_same_row && is_same_schema;
         let has_value = is_encoded || self.write_value(&outgoing)?;
         self.last = this.filter(|_| has_value);
-        if !is_same_schema {
+        if self.fans_out && !is_same_schema {
             self.last_schema = Arc::downgrade(outgoing.schema);
         }
         Ok(self.message(row.key, has_value.then_some(&self.value), row.operation))
