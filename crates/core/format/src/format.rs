@@ -20,8 +20,11 @@ pub(crate) enum Notice<'a> {
 /// Only [`bind`](Self::bind) may do I/O, and only its errors can pass. Every other error is about
 /// one event, which a dead letter can stand for. So an outage never costs a good row.
 pub(crate) trait Format: Send {
-    /// Makes the plan for a stream, before each batch that has its rows. Again, it is cheap.
+    /// Readies a stream, before each batch that has its rows. Again, it is cheap.
     fn bind(&mut self, stream: &Stream) -> Result<(), Error>;
+
+    /// May [prefetch](rowyard_model::prefetch) the plans of the streams whose rows come next.
+    fn prefetch(&self, _streams: &[&Stream]) {}
 
     /// Whether an unchanged event's message is just what this format would write.
     fn can_forward(

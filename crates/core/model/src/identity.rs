@@ -5,15 +5,6 @@ use foldhash::HashMap;
 
 const FIRST_SWEEP: usize = 256;
 
-/// Reads a value only to bring its memory into the processor's cache.
-///
-/// With thousands of tables, what a row needs of its own is seldom there. Reads that follow each
-/// other closely wait for memory together, where those spread over the row's work wait in turn.
-#[inline(always)]
-pub fn warm<T: Copy>(value: T) {
-    std::hint::black_box(value);
-}
-
 /// Remembers a plan for each shared value, such as a schema, by the value's address.
 ///
 /// Plans of values that no longer exist are dropped as the map grows, so a plan must not hold an

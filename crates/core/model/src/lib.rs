@@ -38,7 +38,7 @@ pub use delivery::{
 pub use details::{ColumnDetails, Commit, LogDetails, SnapshotMark};
 pub use finding::{Finding, Severity};
 pub use hidden::HiddenValues;
-pub use identity::{ByIdentity, warm};
+pub use identity::ByIdentity;
 pub use json::{Json, JsonMap};
 pub use name::TableName;
 pub use prefetch::{TABLES_AHEAD, prefetch, prefetch_counts};

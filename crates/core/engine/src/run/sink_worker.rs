@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use rowyard_connector::{Error, Sink, SinkBatch, now_millis};
-use rowyard_model::{BATCH_BYTES, Content};
+use rowyard_model::{BATCH_BYTES, Content, prefetch};
 
 use super::acks::{Job, Next};
 use super::pace::Pace;
@@ -221,6 +221,7 @@ impl Uncommitted {
         for content in &sink_batch.contents {
             match content {
                 Content::Rows(list) => {
+                    list.streams().iter().for_each(|stream| prefetch(&stream.target));
                     let mut counts = vec![0; list.streams().len()];
                     for delivery in &list.deliveries {
                         counts

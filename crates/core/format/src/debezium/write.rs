@@ -4,7 +4,7 @@ use std::sync::Arc;
 use rowyard_connector::Error;
 use rowyard_model::{
     ByIdentity, Cell, ChangeDelivery, Column, DdlKind, Flavor, Image, MessageFormat, Operation,
-    SchemaChange, Shape, SharedPlans, SourceInfo, Stream, TableName, TableSchema, warm,
+    SchemaChange, Shape, SharedPlans, SourceInfo, Stream, TableName, TableSchema, prefetch,
 };
 use serde_json::{Value, json};
 
@@ -62,9 +62,20 @@ impl Writer {
 }
 
 impl Format for Writer {
-    fn bind(&mut self, stream: &Stream) -> Result<(), Error> {
-        warm(self.plan(&stream.schema, self.options.has_schemas(None)).source.last().copied());
+    /// A table's plan cannot fail, so its first row makes it.
+    fn bind(&mut self, _: &Stream) -> Result<(), Error> {
         Ok(())
+    }
+
+    fn prefetch(&self, streams: &[&Stream]) {
+        let plans = &self.plans[usize::from(self.options.has_schemas(None))];
+        let mut known: Vec<&Plan> = Vec::with_capacity(streams.len());
+        known.extend(streams.iter().filter_map(|stream| plans.find(&stream.schema)));
+        for plan in known {
+            prefetch(plan);
+            prefetch(plan.opening.as_slice());
+            prefetch(plan.source.as_slice());
+        }
     }
 
     fn can_forward(

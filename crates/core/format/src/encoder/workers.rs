@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowyard_model::{Delivered, MessageFormat, RowList};
+use rowyard_model::{Delivered, MessageFormat, RowList, Stream, TABLES_AHEAD, prefetch};
 
 use super::{Encoded, Encoder};
 use crate::error::Result;
@@ -51,6 +51,9 @@ impl Encoder {
         row: &Delivered<'a>,
     ) -> Result<Encoded<'a>> {
         if !self.pool.has(index) {
+            if list.streams().len() > TABLES_AHEAD && index.is_multiple_of(TABLES_AHEAD) {
+                self.look_ahead(list, index);
+            }
             return self.row(list, row);
         }
         let encoded = |Prepared { key, value, tombstone, .. }: Prepared<'a>| Encoded {
@@ -59,6 +62,16 @@ impl Encoder {
             tombstone,
         };
         Ok(self.pool.messages(index).next().map(encoded).unwrap_or_default())
+    }
+
+    /// [Prefetches](prefetch) the streams and plans of the deliveries from `index` on.
+    fn look_ahead(&self, list: &RowList, index: usize) {
+        let coming = list.deliveries.iter().skip(index).take(TABLES_AHEAD);
+        let coming = coming.filter_map(|delivery| list.streams().get(delivery.stream as usize));
+        let mut streams: Vec<&Stream> = Vec::with_capacity(TABLES_AHEAD);
+        streams.extend(coming.map(Arc::as_ref));
+        streams.iter().copied().for_each(prefetch::<Stream>);
+        self.format.prefetch(&streams);
     }
 }
 
