@@ -4,7 +4,7 @@ use rowyard_model::TableName;
 
 use super::ast::{Body, Statement};
 use super::parser::{Parse, Parser};
-use super::{Server, Session};
+use super::{Server, Session, plain_create};
 
 const MODIFIERS: [&str; 6] =
     ["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO"];
@@ -12,6 +12,9 @@ const MODIFIERS: [&str; 6] =
 /// The tables that a statement may write rows to, or `None` if it is not of a kind that does.
 /// The list is empty when the text does not tell, as with a call of a stored function.
 pub fn written_tables(sql: &str, session: &Session<'_>) -> Option<Vec<TableName>> {
+    if plain_create(sql, Server::default(), session).is_some() {
+        return None;
+    }
     let mut parser = Parser::new(sql, Server::default(), session);
     if parser.eat("WITH") {
         while !parser.at_end() && !parser.sees_any(&["UPDATE", "DELETE", "SELECT"]) {

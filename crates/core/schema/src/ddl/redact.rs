@@ -17,6 +17,9 @@ pub fn without_default_values(sql: &str, hides: impl Fn(&str) -> bool) -> String
 }
 
 fn redact(sql: &str, hides: impl Fn(&str) -> bool, kept: &[&str]) -> String {
+    if !sql.to_ascii_uppercase().contains("DEFAULT") {
+        return sql.to_owned();
+    }
     let hidden: Vec<_> = leading_names(sql).into_iter().filter(|name| hides(name)).collect();
     if hidden.is_empty() {
         return sql.to_owned();

@@ -4,7 +4,7 @@ use rowyard_model::{DdlKind, TableName};
 
 use super::ast::{Body, Clause, Existing, Index, IndexKind, Parsed, Statement};
 use super::parser::{Parse, Parser};
-use super::{Server, Session};
+use super::{PlainCreate, Server, Session, plain_create};
 
 const SCHEMA: [&str; 2] = ["DATABASE", "SCHEMA"];
 const QUERY_STARTS: [&str; 9] =
@@ -17,6 +17,12 @@ pub(crate) fn parse(sql: &str, server: Server, session: &Session<'_>) -> Parsed 
 
 /// The same for a caller that has no use for the columns and indexes of a new table.
 pub(super) fn skim(sql: &str, session: &Session<'_>) -> Parsed {
+    if let Some(PlainCreate { name, span, existing, .. }) =
+        plain_create(sql, Server::default(), session)
+    {
+        let (names, body) = (vec![(span, name.clone())], Ok(Body::Clauses(Vec::new())));
+        return Parsed { statement: Statement::CreateTable { name, body, existing }, names };
+    }
     let mut parser = Parser::new(sql, Server::default(), session);
     parser.skims = true;
     parser.finish()
