@@ -23,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashSet;
 use rowyard_connector::{Allowance, Error, Resume, now_millis};
 use rowyard_model::{ColumnChange, DdlKind, Progress, SchemaChange, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
@@ -98,11 +99,11 @@ pub struct Snapshots {
     context: Arc<Context>,
     control: Control,
     /// The selected tables that are snapshotted, being snapshotted, or need no snapshot.
-    known: BTreeSet<TableName>,
+    known: HashSet<TableName>,
     snapshots: BTreeMap<TableName, Snapshot>,
     changed: BTreeSet<TableName>,
     /// The tables that the log created in this run, and has had no row of.
-    empty: BTreeSet<TableName>,
+    empty: HashSet<TableName>,
     /// The snapshots that are set aside, each until its next try.
     waiting: BTreeMap<TableName, Instant>,
     /// The snapshots that ended since the last turn, and may have been set aside.
@@ -130,7 +131,7 @@ impl Snapshots {
         resume: &Resume,
         held: Vec<Progress>,
     ) -> Result<Self, Error> {
-        let (mut known, mut snapshots) = (BTreeSet::new(), BTreeMap::new());
+        let (mut known, mut snapshots) = (HashSet::default(), BTreeMap::new());
         for (key, text) in &resume.state {
             let Some(name) = names::parse(TABLE_PREFIX, key)? else { continue };
             if let Some(plan) = serde_json::from_str::<Option<Plan>>(text).or(Err(damaged(key)))? {
@@ -152,7 +153,7 @@ impl Snapshots {
             known,
             snapshots,
             changed: BTreeSet::new(),
-            empty: BTreeSet::new(),
+            empty: HashSet::default(),
             waiting: BTreeMap::new(),
             closed: Vec::new(),
             last_id: last_id(resume)?,
@@ -219,7 +220,7 @@ impl Snapshots {
     /// return.
     pub fn forget_unselected(&mut self) {
         let unselected = self.known.iter().filter(|name| !self.context.selects(name));
-        for name in unselected.cloned().collect::<Vec<_>>() {
+        for name in unselected.cloned().collect::<BTreeSet<_>>() {
             self.forget(&name);
         }
     }

@@ -4,9 +4,10 @@
 //! unpacked when it is looked up. So thousands of tables load quickly and take little room.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use rowyard_model::TableName;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +61,9 @@ impl Entry {
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
-    entries: BTreeMap<TableName, Entry>,
+    entries: HashMap<Arc<TableName>, Entry>,
+    /// The same names. A search in order compares dozens of them, so lookups do without it.
+    ordered: BTreeSet<Arc<TableName>>,
     /// Each with what it says, once that has been read for one of several entries that share it.
     texts: HashMap<Arc<str>, OnceLock<Box<Stored>>>,
     changed: BTreeSet<TableName>,
@@ -129,7 +132,7 @@ impl Store {
 
     /// Every name from `first` on, in order. A schema comes just before its tables.
     pub fn names_from(&self, first: &TableName) -> impl Iterator<Item = &TableName> + use<'_> {
-        self.entries.range(first..).map(|(name, _)| name)
+        self.ordered.range::<TableName, _>(first..).map(Arc::as_ref)
     }
 
     /// An entry that stays the same keeps its unpacked table, by whose address plans are cached.
@@ -150,11 +153,14 @@ impl Store {
             self.texts.insert(Arc::clone(&text), OnceLock::new());
             text
         });
+        let name = Arc::new(name);
+        self.ordered.insert(Arc::clone(&name));
         self.entries.insert(name, Entry { text, unpacked: OnceLock::new() });
     }
 
     pub fn remove(&mut self, name: &TableName) {
         let Some(entry) = self.entries.remove(name) else { return };
+        self.ordered.remove(name);
         self.changed.insert(name.clone());
         if !entry.is_shared() {
             self.texts.remove(&entry.text);
