@@ -9,13 +9,19 @@ use super::store::Stored;
 use super::{Catalog, Lookup};
 use crate::Session;
 use crate::ddl::ast::{Body, Clause, Existing, Parsed, Statement};
-use crate::ddl::classify::{describe, drop_table};
-use crate::ddl::{charset, parse};
+use crate::ddl::classify::{change, describe, drop_table};
+use crate::ddl::{charset, parse, plain_create};
 
 impl Catalog {
     /// Applies a statement and returns what it did to each table or schema. A table whose DDL
     /// cannot be followed becomes [`Lookup::Untracked`], which matters only if its rows are wanted.
     pub fn apply(&mut self, sql: &str, session: &Session<'_>) -> Vec<SchemaChange> {
+        if let Some(plain) = plain_create(sql, self.server, session)
+            && !self.store.contains(&plain.name)
+            && self.create_plain(&plain.name, (sql, &plain), session)
+        {
+            return self.completed(vec![change(DdlKind::CreateTable, &plain.name, sql)]);
+        }
         let Parsed { statement, names } = parse(sql, self.server, session);
         let mut changes = describe(&statement, sql);
         match &statement {
@@ -78,7 +84,7 @@ impl Catalog {
         changes
     }
 
-    fn schema_charset(&self, table: &TableName, session: &Session<'_>) -> String {
+    pub(super) fn schema_charset(&self, table: &TableName, session: &Session<'_>) -> String {
         match self.store.get(&TableName::new(&table.schema, "")) {
             Some(Stored::Schema(charset)) => charset,
             _ => charset::canonical(session.server_charset),

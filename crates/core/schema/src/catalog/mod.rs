@@ -4,6 +4,7 @@ mod alter;
 mod apply;
 mod definition;
 mod indexes;
+mod recent;
 mod shadow;
 mod store;
 mod values;
@@ -12,12 +13,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use definition::{ColumnInfo, Table};
+use recent::Recent;
 use rowyard_model::{TableName, TableSchema};
 pub use store::RestoreError;
 use store::{Store, Stored};
 
 use crate::ddl::ast::Statement;
-use crate::ddl::{charset, parse};
+use crate::ddl::{charset, parse, plain_create};
 use crate::{Server, Session};
 
 /// The tables and databases of one server.
@@ -25,6 +27,7 @@ use crate::{Server, Session};
 pub struct Catalog {
     server: Server,
     store: Store,
+    recent: Recent,
 }
 
 /// What the catalog knows of a name.
@@ -42,7 +45,7 @@ pub enum Lookup {
 impl Catalog {
     /// An empty catalog.
     pub fn new(server: Server) -> Self {
-        Self { server, store: Store::default() }
+        Self { server, store: Store::default(), recent: Recent::default() }
     }
 
     /// The catalog whose [`drain`](Self::drain) gave these entries. Others among them are ignored.
@@ -50,7 +53,7 @@ impl Catalog {
         server: Server,
         entries: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, RestoreError> {
-        Ok(Self { server, store: Store::restore(entries)? })
+        Ok(Self { server, store: Store::restore(entries)?, recent: Recent::default() })
     }
 
     /// The entries to set or remove since the last call: one for each table or database.
@@ -68,10 +71,15 @@ impl Catalog {
     pub fn seed_table(&mut self, name: &TableName, create_table: &str) {
         let name = self.fold(name).into_owned();
         let session = Session::new(&name.schema);
+        let is_sequence = create_table.ends_with(" SEQUENCE=1");
+        if !is_sequence
+            && let Some(plain) = plain_create(create_table, self.server, &session)
+            && self.create_plain(&name, (create_table, &plain), &session)
+        {
+            return;
+        }
         let stored = match parse(create_table, self.server, &session).statement {
-            Statement::CreateTable { .. } if create_table.ends_with(" SEQUENCE=1") => {
-                Stored::Sequence
-            }
+            Statement::CreateTable { .. } if is_sequence => Stored::Sequence,
             Statement::CreateTable { body, .. } => self.created(&name, &body, &session),
             Statement::CreateSequence(_) => Stored::Sequence,
             _ => Stored::Untracked("its definition is not a CREATE TABLE statement".to_owned()),

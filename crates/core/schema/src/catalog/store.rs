@@ -40,6 +40,13 @@ pub(super) enum Stored {
     Untracked(String),
 }
 
+impl Stored {
+    pub fn text(&self) -> String {
+        // These types have no map, so they always have a JSON form.
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
 #[derive(Debug)]
 struct Entry {
     text: Arc<str>,
@@ -137,11 +144,14 @@ impl Store {
 
     /// An entry that stays the same keeps its unpacked table, by whose address plans are cached.
     pub fn set(&mut self, name: &TableName, stored: &Stored) {
-        // These types have no map, so they always have a JSON form.
-        let text = serde_json::to_string(stored).unwrap_or_default();
-        if self.entries.get(name).is_none_or(|entry| *entry.text != text) {
+        self.set_text(name, &stored.text());
+    }
+
+    /// The same, for what [`Stored::text`] gave.
+    pub fn set_text(&mut self, name: &TableName, text: &str) {
+        if self.entries.get(name).is_none_or(|entry| *entry.text != *text) {
             self.remove(name);
-            self.insert(name.clone(), &text);
+            self.insert(name.clone(), text);
             self.changed.insert(name.clone());
         }
     }
