@@ -211,6 +211,12 @@ impl AckTracker {
         inner.queues[sink].durable < inner.hurried
     }
 
+    /// Whether a sink has no job, and nobody waits for it to commit.
+    pub fn is_idle(&self, sink: usize) -> bool {
+        let inner = self.inner();
+        inner.queues[sink].jobs.is_empty() && inner.queues[sink].durable >= inner.hurried
+    }
+
     /// Waits up to `patience` until the end of the transaction that `batch` opens is queued.
     pub fn wait_for_end(&self, batch: u64, patience: Duration) -> bool {
         let open_since = |inner: &Inner| inner.turns.as_ref().and_then(Turns::open_since);

@@ -2,6 +2,7 @@
 //! sees the others to their end.
 
 mod acks;
+mod burst;
 mod checkpoint;
 mod configs;
 mod dispatch;

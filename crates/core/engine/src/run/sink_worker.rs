@@ -8,6 +8,7 @@ use rowyard_connector::{Error, Sink, SinkBatch, now_millis};
 use rowyard_model::{BATCH_BYTES, Content, prefetch};
 
 use super::acks::{Job, Next};
+use super::burst::{Burst, PAUSE};
 use super::pace::Pace;
 use super::shared::Shared;
 
@@ -29,6 +30,7 @@ pub struct SinkWorker<'a> {
     /// The sources whose last batch since the last commit ended within a transaction.
     in_transaction: HashSet<Arc<str>>,
     uncommitted: Option<Uncommitted>,
+    burst: Burst,
 }
 
 /// What was written since the last commit.
@@ -51,11 +53,16 @@ impl<'a> SinkWorker<'a> {
             written: 0,
             in_transaction: HashSet::default(),
             uncommitted: None,
+            burst: Burst::default(),
         }
     }
 
     pub fn run(&mut self) -> Result<(), Error> {
         while !self.shared.ending.is_abandoned() {
+            if self.burst.is_on() && self.may_pause() && self.shared.acks.is_idle(self.index) {
+                std::thread::sleep(PAUSE);
+                self.burst.note_pause(self.shared.acks.is_idle(self.index), Instant::now());
+            }
             let is_held = self.is_held();
             // The sink aborts the transaction, which the next run reads again.
             if is_held && self.shared.acks.quits(self.index, self.written) {
@@ -75,6 +82,12 @@ impl<'a> SinkWorker<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Pauses keep the queue from running dry, so they must not put off a commit that is wanted.
+    fn may_pause(&self) -> bool {
+        let longest = NEXT_OF_BACKLOG.max(self.sink.linger());
+        self.uncommitted.as_ref().is_none_or(|it| it.bytes == 0 && it.since.elapsed() < longest)
     }
 
     /// How long to wait for another batch before committing.
@@ -141,6 +154,8 @@ impl<'a> SinkWorker<'a> {
         });
         uncommitted.count(&sink_batch, bytes);
         let since = uncommitted.since;
+        let is_rows = |content: &Content| matches!(content, Content::Rows(_) | Content::Records(_));
+        self.burst.note_batch(sink_batch.contents.iter().any(is_rows), Instant::now());
         match sink_batch.in_transaction {
             true => self.in_transaction.insert(Arc::clone(&sink_batch.source)),
             false => self.in_transaction.remove(&sink_batch.source),
