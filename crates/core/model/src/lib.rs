@@ -16,6 +16,7 @@ mod identity;
 pub mod java;
 pub mod json;
 mod name;
+mod prefetch;
 mod progress;
 mod provenance;
 mod record;
@@ -40,9 +41,10 @@ pub use delivery::{
 pub use details::{ColumnDetails, Commit, LogDetails, SnapshotMark};
 pub use finding::{Finding, Severity};
 pub use hidden::HiddenValues;
-pub use identity::{ByIdentity, warm};
+pub use identity::ByIdentity;
 pub use json::{Json, JsonMap};
 pub use name::TableName;
+pub use prefetch::{TABLES_AHEAD, prefetch, prefetch_counts};
 pub use progress::{Offset, Progress, Recipient, is_snapshot_part};
 pub use provenance::{ImageSide, Provenance};
 pub use record::{

@@ -11,5 +11,5 @@ pub use crate::gtid::{Gtid, GtidSet};
 pub use count::EventCount;
 pub use dump::{Dump, DumpFrom, Next, START_AGAIN};
 pub use event::{Begin, Event, Frame, Framing, Query, RowsEvent};
-pub use rows::{BadRow, Layout, RowPlan, Scratch};
+pub use rows::{BadRow, Layout, RowPlan, Scratch, SharedRenders};
 pub use table_map::TableMap;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rowyard_connector::{Error, SourceContext};
-use rowyard_model::{TableName, warm};
+use rowyard_model::{SharedPlans, TABLES_AHEAD, TableName, TableSchema, prefetch, prefetch_counts};
 use rowyard_schema::{Lookup, Table};
 
 use super::Context;
 use super::children::Children;
 use super::definitions::Definitions;
-use crate::binlog::{Layout, RowPlan, TableMap};
+use crate::binlog::{Layout, RowPlan, SharedRenders, TableMap};
 use crate::cascades::Effects;
 use crate::position::{Cursor, FilePosition};
 use crate::snapshot::Snapshots;
@@ -21,6 +21,10 @@ use crate::tables::check_supported;
 
 /// Dropped tables are forgotten by starting afresh once this many are known.
 const MAX_TABLES: usize = 100_000;
+/// Fewer tables stay in the processor's cache by themselves.
+const MANY_TABLES: usize = 256;
+/// How many maps pass before the next look ahead, if the last found fewer.
+const FEWEST_AHEAD: usize = 4;
 
 pub enum Reading {
     Decode(RowPlan, Arc<Table>),
@@ -33,10 +37,10 @@ pub struct Mapped {
     pub name: TableName,
     pub is_selected: bool,
     /// Absent if the map has a type that we cannot even measure.
-    pub layout: Option<Layout>,
+    pub layout: Option<Arc<Layout>>,
     pub reading: Reading,
     /// What foreign keys do when its rows change.
-    pub effects: Option<Effects>,
+    pub effects: Option<Box<Effects>>,
     /// The generated columns, on a server that may leave them out of an image.
     pub generated: Vec<usize>,
     /// It has no key and only SQL targets, which cannot find a row that lacks them.
@@ -53,11 +57,12 @@ impl Mapped {
         self.is_selected || self.effects.is_some()
     }
 
-    #[inline]
-    fn warm(&self) {
-        warm(self.body.last().copied());
-        if let (Reading::Decode(plan, _), Some(layout)) = (&self.reading, &self.layout) {
-            plan.warm(layout);
+    /// Asks for what its next map and row will read, and no other table shares.
+    fn prefetch_parts(&self) {
+        prefetch::<[u8]>(&self.body);
+        if let Reading::Decode(plan, _) = &self.reading {
+            prefetch_counts::<TableSchema>(&plan.schema);
+            prefetch(&plan.schema.columns);
         }
     }
 }
@@ -79,6 +84,17 @@ pub struct Maps {
     /// The name's hash will do, since the map that is compared holds the name.
     by_name: HashMap<u64, Rc<Mapped>>,
     in_statement: Vec<(u64, Rc<Mapped>)>,
+    decoders: Decoders,
+    /// How many more maps the last look ahead has served.
+    foreseen: usize,
+}
+
+/// What tables of one shape share, so that it stays in the processor's cache.
+#[derive(Default)]
+struct Decoders {
+    /// By the map from after the table's name.
+    layouts: SharedPlans<Box<[u8]>, Layout>,
+    renders: SharedRenders,
 }
 
 impl Maps {
@@ -89,19 +105,40 @@ impl Maps {
         body: &[u8],
         mut judge: MapContext<'_>,
     ) -> Result<&Mapped, Error> {
+        self.foreseen = self.foreseen.saturating_sub(1);
         let name = self.by_name.hasher().hash_one(TableMap::name_bytes(body)?);
-        let mapped = match self.by_name.get(&name).inspect(|known| known.warm()) {
+        let mapped = match self.by_name.get(&name) {
             Some(known) if *known.body == *body && judge.still_holds(known) => Rc::clone(known),
             _ => {
                 if self.by_name.len() >= MAX_TABLES {
                     self.by_name.clear();
                 }
-                let mapped = Rc::new(judge.decide(body)?);
+                let mapped = Rc::new(judge.decide(body, &mut self.decoders)?);
                 self.by_name.insert(name, Rc::clone(&mapped));
                 mapped
             }
         };
         Ok(&self.in_statement.push_mut((id, mapped)).1)
+    }
+
+    #[inline]
+    pub fn wants_look_ahead(&self) -> bool {
+        self.foreseen == 0 && self.by_name.len() >= MANY_TABLES
+    }
+
+    /// [Prefetches](prefetch) what is known of the tables whose maps come next.
+    pub fn look_ahead<'a>(&mut self, bodies: impl Iterator<Item = &'a [u8]>) {
+        let names = bodies.filter_map(|body| TableMap::name_bytes(body).ok()).take(TABLES_AHEAD);
+        let mut hashes: Vec<u64> = Vec::with_capacity(TABLES_AHEAD);
+        hashes.extend(names.map(|name| self.by_name.hasher().hash_one(name)));
+        self.foreseen = hashes.len().max(FEWEST_AHEAD);
+        let mut known: Vec<&Mapped> = Vec::with_capacity(TABLES_AHEAD);
+        known.extend(hashes.iter().filter_map(|hash| self.by_name.get(hash)).map(Rc::as_ref));
+        for mapped in &known {
+            prefetch_counts::<Mapped>(mapped);
+            prefetch::<Mapped>(mapped);
+        }
+        known.into_iter().for_each(Mapped::prefetch_parts);
     }
 
     #[inline]
@@ -139,15 +176,19 @@ impl MapContext<'_> {
         }
     }
 
-    fn decide(&mut self, body: &[u8]) -> Result<Mapped, Error> {
+    fn decide(&mut self, body: &[u8], decoders: &mut Decoders) -> Result<Mapped, Error> {
         let name = self.context.server.fold(TableMap::name(body)?);
         let map = TableMap::parse(body, self.context.server.mariadb);
         let is_selected = self.context.selects(&name);
-        let reading = match &map {
+        let mut reading = match &map {
             _ if !is_selected => Reading::Count,
             Ok(map) => self.reading(&name, map).map_err(|error| error.table(&name))?,
             Err(malformed) => return Err(Error::from(*malformed).table(&name)),
         };
+        let columns = body.get(TableMap::name_bytes(body)?.len()..).unwrap_or_default();
+        if let Reading::Decode(plan, table) = &mut reading {
+            plan.share(columns, table, &mut decoders.renders);
+        }
         let generated = match &reading {
             Reading::Decode(_, table) if self.context.server.mariadb => {
                 (0..table.columns.len()).filter(|at| table.columns[*at].generated).collect()
@@ -159,11 +200,11 @@ impl MapContext<'_> {
             && self.cx.message_target(&name).is_none();
         Ok(Mapped {
             needs_whole_rows,
-            effects: self.children.effects(&name),
+            effects: self.children.effects(&name).map(Box::new),
             generated,
             name,
             is_selected,
-            layout: map.ok().as_ref().map(Layout::of),
+            layout: map.ok().map(|map| decoders.layouts.get(columns.into(), || Layout::of(&map))),
             reading,
             body: body.into(),
             checked: Cell::new(self.definitions.generation),
