@@ -139,6 +139,8 @@ pub struct SinkCapabilities {
     pub renamer: Option<Arc<dyn TargetRenamer>>,
     /// Its format repeats what [`SourceContext::wants_details`](crate::SourceContext::wants_details) asks for.
     pub wants_details: bool,
+    /// Its messages say where each transaction ends, and how many events it had.
+    pub counts_transactions: bool,
     /// It wants a batch this often, if only an empty one, while a source is connected and quiet.
     pub heartbeat: Option<std::time::Duration>,
     /// It has a topic for the statements about these tables.

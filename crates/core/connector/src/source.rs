@@ -201,6 +201,12 @@ pub trait SourceContext {
     /// commits and snapshot marks. Without one, a source spends nothing on them.
     fn wants_details(&self) -> bool;
 
+    /// Whether a sink's messages count the events of each transaction, so that none may come apart
+    /// from its own.
+    fn counts_transactions(&self) -> bool {
+        false
+    }
+
     /// The tables whose statements some sink wants in [`Batch::statements`].
     fn wants_statements(&self) -> Option<rowyard_model::StatementScope>;
 

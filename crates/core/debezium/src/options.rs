@@ -116,6 +116,7 @@ impl Options {
     pub fn add_capabilities(&self, can: &mut SinkCapabilities) {
         can.key_encoding = KeyEncoding::Own(self.key_settings());
         can.wants_details = true;
+        can.counts_transactions = self.settings.transaction_topic.is_some();
         can.heartbeat =
             self.settings.heartbeat.as_ref().map(|it| Duration::from_millis(it.interval_ms));
         can.statements = self.settings.schema_changes.as_ref().map(|changes| changes.scope());

@@ -223,6 +223,10 @@ impl<'a> Log<'a> {
         self.capture.emitter.keep_alive()?;
         if now - self.last_progress >= PROGRESS_INTERVAL {
             self.last_progress = now;
+            if !self.capture.held.is_empty() {
+                // A watermark would pass the rows and changes that are still to come.
+                return self.capture.flush();
+            }
             // The open transaction, or the next, may have this very commit time.
             self.capture.push(Events::Watermark(self.capture.commit_ts.saturating_sub(1)))?;
         }

@@ -12,10 +12,12 @@
 mod arrivals;
 mod deferred;
 mod details;
+mod held;
 mod relations;
+mod spool;
 mod text;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -26,6 +28,7 @@ use rowyard_model::{
 
 use self::arrivals::Arrivals;
 use self::details::Place;
+use self::held::Held;
 use self::relations::Known;
 use super::emitter::Emitter;
 use super::history::{Commit, LastRead};
@@ -77,6 +80,8 @@ pub struct Capture<'a> {
     pub database: Option<std::sync::Arc<str>>,
     pub place: Place,
     pub arrivals: Arrivals,
+    /// By table.
+    pub held: BTreeMap<u32, Held>,
     relations: HashMap<u32, Known>,
     /// The table that the log described last, and where.
     described: Option<(u32, Cursor)>,
@@ -108,6 +113,7 @@ impl<'a> Capture<'a> {
             passes_schema_changes,
             checks_text: false,
             arrivals: Arrivals::default(),
+            held: BTreeMap::new(),
             relations: HashMap::default(),
             described: None,
             recent: VecDeque::new(),
@@ -185,7 +191,9 @@ impl<'a> Capture<'a> {
 
     #[inline]
     pub fn change(&mut self, change: &Change<'_>) -> Result<(), Error> {
-        if self.tables.deferrable.contains(&change.oid) {
+        if self.holds(change.oid) {
+            self.event(|capture, open| capture.hold(change, open))?;
+        } else if self.tables.deferrable.contains(&change.oid) {
             let left = self.defer(change)?;
             self.event(|capture, open| left.map_or(Ok(()), |left| capture.deliver(&left, open)))?;
         } else {

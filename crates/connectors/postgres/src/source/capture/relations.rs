@@ -21,6 +21,10 @@ pub struct Known {
     schema: Option<Option<Arc<TableSchema>>>,
 }
 
+pub(super) fn undescribed() -> Error {
+    malformed("a change to a table that was not described")
+}
+
 impl Capture<'_> {
     pub fn relation(&mut self, relation: Relation) -> Result<(), Error> {
         let (oid, here) = (relation.oid, self.here());
@@ -31,7 +35,7 @@ impl Capture<'_> {
         }
         if self.relations.get(&oid).is_none_or(|known| known.relation != relation) {
             self.release(Some(oid))?;
-            self.relations.insert(oid, Known { relation, schema: None });
+            self.know(relation);
         } else if self.wants_details {
             // A default or a NOT NULL may have changed, which the description does not show.
             self.relations.entry(oid).and_modify(|known| known.schema = None);
@@ -39,13 +43,15 @@ impl Capture<'_> {
         Ok(())
     }
 
+    /// Takes this description for the table's next rows.
+    pub(super) fn know(&mut self, relation: Relation) {
+        self.relations.insert(relation.oid, Known { relation, schema: None });
+    }
+
     /// The schema of the relation's next row, or `None` if that row is not to be delivered.
     #[inline]
     pub(super) fn schema_of(&mut self, oid: u32) -> Result<Option<Arc<TableSchema>>, Error> {
-        let known = self
-            .relations
-            .get(&oid)
-            .ok_or_else(|| malformed("a change to a table that was not described"))?;
+        let known = self.relations.get(&oid).ok_or_else(undescribed)?;
         match &known.schema {
             _ if self
                 .tables

@@ -28,6 +28,10 @@ impl SnapshotProgress {
         if !self.plan.kind.filters_log() && is_keyed {
             return Ok(recipients.map(|to| (to, Some(change.operation))).collect());
         }
+        if !is_keyed && self.has_begun() && !self.is_sent() {
+            // It was cut short and will start over. Until then a sink may lack any row.
+            return Ok(recipients.map(|to| (to, None)).collect());
+        }
         let common = change.standings(&self.sinks.common, at_most)?;
         let judge = |to: Recipient| {
             let own = self.sinks.apart.iter().find(|own| own.sink == to);
@@ -99,5 +103,24 @@ mod tests {
         assert_eq!(judge(Update, "p", "p"), [Some(Update), None, None]);
         assert_eq!(judge(Delete, "z", "z"), [None, None, Some(Delete)]);
         assert_eq!(judge(Update, "p", "f"), [Some(Update), Some(Insert), Some(Delete)]);
+    }
+
+    #[test]
+    fn a_table_without_a_key_gets_changes_only_once_its_snapshot_is_whole() {
+        let (mut begun, mvcc) =
+            (SnapshotProgress::new(1, SnapshotKind::First), MvccSnapshot::default());
+        let cut_short = begun.add_changes(1, &mvcc);
+        begun.sinks.reach_limit(&mvcc);
+        let whole = begun.sinks.progress(&begun.plan.source_partition).0;
+        let (operation, transaction) = (Operation::Delete, (7, Lsn(9)));
+        let change = Logged { operation, old_key: Key::new(), new_key: Key::new(), transaction };
+        let at_most: AtMost<'_> = &mut |_, _| Ok(true);
+        for (held, due) in [(cut_short, None), (whole, Some(operation))] {
+            let (plan, held) = (begun.plan.clone(), [held]);
+            let resumed =
+                SnapshotProgress::resume(plan, &Progress::new(), (&held, true), at_most).unwrap();
+            assert!(resumed.has_begun());
+            assert!(resumed.judge(&change, at_most).unwrap().iter().all(|(_, own)| *own == due));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! One table's share of a round, read on a thread and a connection of its own.
+//! One table's share of a round, read on threads and connections of its own.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::SyncSender;
@@ -8,6 +8,8 @@ use rowyard_connector::Error;
 use rowyard_model::{LogDetails, Rows, SourceInfo};
 
 use super::order::Marks;
+use super::pieces::{Piece, PieceReader, read_in_pieces};
+use super::read::{Deliver, cancelled};
 use super::{Key, Selection, read_chunk};
 use crate::client::wire::{Wire, WireError};
 use crate::client::{Endpoint, literal};
@@ -31,19 +33,24 @@ pub struct Job {
     /// When to leave the rest to a later round.
     pub deadline: Option<Instant>,
     pub estimated_rows: u64,
+    /// The most that it may read on.
+    pub connections: usize,
     /// Present if a sink wants them.
     pub details: Option<(LogDetails, Marks)>,
 }
 
 pub enum Report {
+    /// A table without a key is locked, as the view has it.
+    Locked { oid: u32 },
     Rows {
         oid: u32,
-        rows: Rows,
+        rows: Box<Rows>,
         /// `None` if these are all of the table's rows.
         last: Option<Key>,
     },
-    /// `Ok(true)` if every row asked for was read. The connection is free again.
-    Ended { oid: u32, outcome: Result<(bool, Wire), Error> },
+    /// `Ok(true)` if every row asked for was read. The connections are free again, except that one
+    /// which has read all of a table without a key is still in its transaction, for the lock.
+    Ended { oid: u32, outcome: Result<(bool, Vec<Wire>), Error> },
 }
 
 /// What the jobs of a round share.
@@ -55,40 +62,101 @@ pub struct Round<'a> {
 }
 
 impl Job {
-    pub fn run(self, wire: Option<Wire>, round: &Round<'_>, reports: &SyncSender<Report>) {
+    /// Whether several connections would pay. Finding where to cut the table takes a pass over its
+    /// index, which under a condition would be the whole work again.
+    pub fn is_divisible(&self, chunk_rows: u32) -> bool {
+        !self.is_keyless()
+            && !self.selection.is_filtered()
+            && self.estimated_rows.max(self.first.ordinal) > u64::from(chunk_rows)
+    }
+
+    pub fn is_keyless(&self) -> bool {
+        self.selection.schema.primary_key.is_empty()
+    }
+
+    /// It opens the connections that `idle` lacks.
+    pub fn run(self, idle: Vec<Wire>, round: &Round<'_>, reports: &SyncSender<Report>) {
         let (oid, name) = (self.oid, self.selection.schema.name.clone());
         let is_partial = self.selection.only.is_some();
-        let outcome =
-            wire.map_or_else(|| Wire::session(round.endpoint), Ok).and_then(|mut wire| {
-                let finished = match self.read(&mut wire, round, reports) {
-                    // The condition may name what is gone for good.
-                    Err(cause) if is_partial && cause.code != OVERTAKEN[0] => {
-                        return Err(cause.error);
-                    }
-                    Err(cause) if OVERTAKEN.contains(&cause.code.as_str()) => false,
-                    Err(cause) if cause.is_bad_text() => {
-                        return Err(cause.error.remedy("correct that value, and run again"));
-                    }
-                    outcome => outcome?,
-                };
-                wire.query("ROLLBACK")?;
-                Ok((finished, wire))
-            });
+        let outcome = match self.read(idle, round, reports) {
+            // The condition may name what is gone for good.
+            Err(cause) if is_partial && cause.code != OVERTAKEN[0] => Err(cause.error),
+            Err(cause) if OVERTAKEN.contains(&cause.code.as_str()) => Ok((false, Vec::new())),
+            Err(cause) if cause.is_bad_text() => {
+                Err(cause.error.remedy("correct that value, and run again"))
+            }
+            outcome => outcome.map_err(Error::from),
+        };
         // Nobody listens once the round is cancelled.
         let _ = reports
             .send(Report::Ended { oid, outcome: outcome.map_err(|error| error.table(name)) });
     }
 
+    /// An error closes the connections, since some may be in the middle of a `COPY`.
     fn read(
         mut self,
+        mut idle: Vec<Wire>,
+        round: &Round<'_>,
+        reports: &SyncSender<Report>,
+    ) -> Result<(bool, Vec<Wire>), WireError> {
+        let mut connect = || idle.pop().map_or_else(|| Wire::session(round.endpoint), Ok);
+        let mut wire = connect()?;
+        let is_entered = self.enter_snapshot(&mut wire, round.snapshot_id)?;
+        // It does without those that the server refuses, or that DDL keeps from the lock.
+        let mut wires = Vec::new();
+        while is_entered
+            && wires.len() + 1 < self.connections
+            && let Ok(mut other) = connect()
+            && matches!(self.enter_snapshot(&mut other, round.snapshot_id), Ok(true))
+        {
+            wires.push(other);
+        }
+        wires.push(wire);
+        let finished = match wires.as_mut_slice() {
+            _ if !is_entered => false,
+            [only] => self.read_alone(only, round, reports)?,
+            several => self.read_together(several, round, reports)?,
+        };
+        if !(finished && self.is_keyless()) {
+            for wire in &mut wires {
+                wire.query("ROLLBACK")?;
+            }
+        }
+        Ok((finished, wires))
+    }
+
+    fn read_together(
+        &mut self,
+        wires: &mut [Wire],
+        round: &Round<'_>,
+        reports: &SyncSender<Report>,
+    ) -> Result<bool, WireError> {
+        let (selection, up_to) = (self.selection.clone(), self.up_to.clone());
+        let (first, after) = (self.first.clone(), self.after.clone());
+        let readers = Vec::from_iter(wires.iter_mut().map(|wire| Session {
+            wire,
+            selection: &selection,
+            up_to: up_to.as_ref(),
+            first: first.borrowed(),
+            cancelled: round.cancelled,
+        }));
+        let limits = (round.chunk_rows, self.deadline);
+        let mut release = |rows: Rows, last: Key, is_over: bool| {
+            self.send(reports, rows, Some(last), is_over && up_to.is_none())
+        };
+        read_in_pieces(readers, after, limits, &mut release)
+    }
+
+    fn read_alone(
+        &mut self,
         wire: &mut Wire,
         round: &Round<'_>,
         reports: &SyncSender<Report>,
     ) -> Result<bool, WireError> {
-        if !self.enter_snapshot(wire, round.snapshot_id)? {
-            return Ok(false);
+        if self.is_keyless() {
+            reports.send(Report::Locked { oid: self.oid }).map_err(|_| cancelled())?;
         }
-        let limit = (!self.selection.schema.primary_key.is_empty()).then_some(round.chunk_rows);
+        let limit = (!self.is_keyless()).then_some(round.chunk_rows);
         if limit.is_some()
             && let Some(rows) = self.read_small(wire, round)?
         {
@@ -152,13 +220,7 @@ impl Job {
         let (schema, first) = (self.selection.schema.clone(), self.first.clone());
         let heard = std::cell::Cell::new(Instant::now());
         let mut deliver = |rows, last| take(self, rows, last).map(|()| heard.set(Instant::now()));
-        let mut idle = || match round.cancelled.load(Ordering::Relaxed) {
-            true => Err(cancelled()),
-            false if heard.get().elapsed() > SILENCE => {
-                Err(Error::retryable("PostgreSQL stopped sending the table's rows"))
-            }
-            false => Ok(()),
-        };
+        let mut idle = || go_on_waiting(&[round.cancelled], heard.get());
         read_chunk(wire, statement, &schema, first.borrowed(), &mut deliver, &mut idle)
     }
 
@@ -173,6 +235,7 @@ impl Job {
             rows.describe(0, details.clone());
             marks.apply(&mut rows, ends_table);
         }
+        let rows = Box::new(rows);
         reports.send(Report::Rows { oid: self.oid, rows, last }).map_err(|_| cancelled())
     }
 
@@ -199,6 +262,55 @@ impl Job {
     }
 }
 
-fn cancelled() -> Error {
-    Error::retryable("the snapshot was cancelled")
+/// One of several connections that read a table.
+struct Session<'a> {
+    wire: &'a mut Wire,
+    selection: &'a Selection,
+    up_to: Option<&'a Key>,
+    /// The place of the first piece's first row.
+    first: SourceInfo<&'a str>,
+    cancelled: &'a AtomicBool,
+}
+
+impl PieceReader for Session<'_> {
+    fn bound(&mut self, piece: &Piece, abandoned: &AtomicBool) -> Result<Option<Key>, WireError> {
+        self.wire.send_query(&self.selection.probe(
+            piece.after.as_ref(),
+            self.up_to,
+            piece.rows,
+        ))?;
+        let (stops, asked) = ([self.cancelled, abandoned], Instant::now());
+        let keys = self.wire.results(&mut || go_on_waiting(&stops, asked))?;
+        let is_followed = keys.len() > 1;
+        let last = keys.into_iter().next().filter(|_| is_followed);
+        Ok(last.map(|key| key.into_iter().map(Option::unwrap_or_default).collect()))
+    }
+
+    fn read(
+        &mut self,
+        piece: &Piece,
+        deliver: Deliver<'_>,
+        abandoned: &AtomicBool,
+    ) -> Result<(), WireError> {
+        let Selection { schema, .. } = self.selection;
+        let statement =
+            self.selection.statement(piece.after.as_ref(), self.up_to, Some(piece.rows));
+        let first = SourceInfo { ordinal: self.first.ordinal + piece.earlier_rows, ..self.first };
+        let (stops, heard) = ([self.cancelled, abandoned], std::cell::Cell::new(Instant::now()));
+        let mut take =
+            |rows: Rows, last: Key| deliver(rows, last).map(|()| heard.set(Instant::now()));
+        let mut idle = || go_on_waiting(&stops, heard.get());
+        read_chunk(self.wire, &statement, schema, first, &mut take, &mut idle).map(drop)
+    }
+}
+
+/// An error if one of `stops` is set, or the server has been silent for too long.
+fn go_on_waiting(stops: &[&AtomicBool], heard: Instant) -> Result<(), Error> {
+    match stops.iter().any(|stop| stop.load(Ordering::Relaxed)) {
+        true => Err(cancelled()),
+        false if heard.elapsed() > SILENCE => {
+            Err(Error::retryable("PostgreSQL stopped sending the table's rows"))
+        }
+        false => Ok(()),
+    }
 }

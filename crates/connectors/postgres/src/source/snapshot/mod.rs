@@ -6,6 +6,9 @@
 //! delivered only if its key's segment is snapshotted and did not already hold it. No key goes
 //! backwards, and the first that is heard of a key is its row.
 //!
+//! A table without a key is one segment, however long it takes. Once nothing else is being read,
+//! the log goes on beside it, and its own changes follow its rows (`capture/held.rs`).
+//!
 //! A snapshot's position names its segments, so it resumes after its last key, and each sink that
 //! stores one is judged by its own. A sink that stores none may hold rows from beyond the
 //! checkpoint's key; it alone gets the deletes of such keys, so that none of those rows lingers.
@@ -17,6 +20,8 @@ mod keys;
 mod mvcc;
 mod order;
 mod partial;
+mod pieces;
+mod prepare;
 mod read;
 mod round;
 mod sinks;
@@ -158,6 +163,13 @@ impl SnapshotProgress {
     /// How many rows every sink has been sent.
     fn rows(&self) -> u64 {
         self.sinks.common.rows
+    }
+
+    /// Counts the held changes of a table without a key as rows, so that a sink which has only
+    /// those shows that it has begun. No sink stands apart. Returns the progress.
+    pub fn add_changes(&mut self, count: u64, mvcc: &MvccSnapshot) -> Progress {
+        self.sinks.extend(Some(&Key::new()), count, mvcc);
+        self.sinks.progress(&self.plan.source_partition).0
     }
 
     /// Forgets the views that the log has passed, and says whether the snapshot is over.

@@ -54,9 +54,31 @@ impl Selection {
         self.select(after, up_to, |key| order(key).unwrap_or_default())
     }
 
-    /// `ending` is given the key's columns.
+    /// Whether rows are left out by a condition, which may be costly or rarely hold.
+    pub fn is_filtered(&self) -> bool {
+        self.filter.is_some() || self.only.is_some()
+    }
+
+    /// A query for the keys of the last of the next `rows` rows, and of the row after it.
+    pub fn probe(&self, after: Option<&Key>, up_to: Option<&Key>, rows: u32) -> String {
+        let ending = |key: &str| format!(" ORDER BY {key} LIMIT 2 OFFSET {}", rows.max(1) - 1);
+        self.query(&mut self.schema.primary_key.iter().copied(), after, up_to, ending)
+    }
+
     fn select(
         &self,
+        after: Option<&Key>,
+        up_to: Option<&Key>,
+        ending: impl FnOnce(&str) -> String,
+    ) -> String {
+        let query = self.query(&mut (0..self.schema.columns.len()), after, up_to, ending);
+        format!("COPY ({query}) TO STDOUT")
+    }
+
+    /// `ending` is given the key's columns.
+    fn query(
+        &self,
+        columns: &mut dyn Iterator<Item = usize>,
         after: Option<&Key>,
         up_to: Option<&Key>,
         ending: impl FnOnce(&str) -> String,
@@ -87,12 +109,12 @@ impl Selection {
             .map(|condition| format!(" AND ({condition})"))
             .collect();
         let order = ending(&key);
-        let columns = names(&mut (0..self.schema.columns.len()));
-        format!(
-            "COPY (SELECT {columns} FROM {} WHERE true{conditions}{order}) TO STDOUT",
-            self.relation
-        )
+        format!("SELECT {} FROM {} WHERE true{conditions}{order}", names(columns), self.relation)
     }
+}
+
+pub fn cancelled() -> Error {
+    Error::retryable("the snapshot was cancelled")
 }
 
 /// Takes a batch and the key of its last row.

@@ -2,35 +2,59 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rowyard_connector::{Allowance, Error, ErrorKind, SourceReport, now_millis};
-use rowyard_model::{Batch, Events, LogDetails, SourceInfo, TableSnapshot};
+use rowyard_connector::{Allowance, Error, ErrorKind, SourceReport};
+use rowyard_model::{Batch, Events};
 use rowyard_route::internal::JavaRegex;
 
 use super::job::{Job, Report, Round};
 use super::order::Order;
-use super::{KeyOrder, MvccSnapshot, Selection, SnapshotKind, SnapshotProgress};
+use super::prepare::{details, is_partial, prepare, ready_tables};
+use super::{MvccSnapshot, SnapshotProgress};
 use crate::client::Endpoint;
 use crate::client::wire::Wire;
+use crate::source::STRETCH;
 use crate::source::catalog::{Described, describe};
-use crate::source::debezium::Phase;
 use crate::source::log::{Goal, Log, LogEnd};
 use crate::source::settings::SourceSettings;
 use crate::source::tables::Tables;
 
 /// How long the log waits for a round's rows, unless a table must be read in one go.
 const ROUND: Duration = Duration::from_secs(2);
+/// How long tables without a key are read between two turns of the log, once that time is up.
+const TURN: Duration = Duration::from_millis(250);
 const TABLES_PER_ROUND: usize = 500;
 const TICK: Duration = Duration::from_millis(100);
+
+/// A job that has not reported its end.
+struct Running {
+    source_partition: String,
+    connections: usize,
+    is_keyless: bool,
+    /// The log may pass the view, since the table's changes can be held.
+    lets_log_pass: bool,
+}
+
+impl Running {
+    fn of(job: &Job) -> Self {
+        Self {
+            source_partition: job.first.source_partition.clone(),
+            connections: job.connections,
+            is_keyless: job.is_keyless(),
+            lets_log_pass: false,
+        }
+    }
+}
 
 pub struct Snapshotter<'a> {
     endpoint: &'a Endpoint,
     chunk_rows: u32,
     /// Under a limit, the rows of this round's one chunk.
     allowed_rows: Option<u32>,
-    threads: usize,
+    tables_at_once: usize,
+    connections: usize,
     /// Present if tables go one after another.
     order: Option<Vec<JavaRegex>>,
     idle_wires: Vec<Wire>,
@@ -48,13 +72,14 @@ impl<'a> Snapshotter<'a> {
     ) -> Result<Self, Error> {
         let patterns = settings.snapshot_patterns()?;
         let is_ordered = wants_details || !patterns.is_empty();
-        let threads = if is_ordered { 1 } else { 2 };
+        let threads = settings.capture.snapshot_threads.map(|threads| threads.max(1) as usize);
         Ok(Self {
             order: is_ordered.then_some(patterns),
             endpoint,
             allowed_rows: None,
             chunk_rows: settings.capture.chunk_rows.unwrap_or(100_000).max(1),
-            threads: settings.capture.snapshot_threads.unwrap_or(threads).max(1) as usize,
+            tables_at_once: threads.unwrap_or(if is_ordered { 1 } else { 2 }),
+            connections: threads.unwrap_or(2),
             idle_wires: Vec::new(),
             finished: (0, 0),
             unreported: (0, 0),
@@ -164,23 +189,26 @@ impl<'a> Snapshotter<'a> {
             cancelled: &cancelled,
         };
         let deadline = Instant::now() + ROUND;
-        let (sender, reports) = mpsc::sync_channel(self.threads);
+        let (sender, reports) = mpsc::sync_channel(self.tables_at_once);
         std::thread::scope(|scope| {
             let reports = reports;
-            let mut running = 0;
+            let mut running = BTreeMap::<u32, Running>::new();
+            let (mut delayed, mut log_turn) = (None, deadline);
             let outcome = (|| {
                 loop {
                     let stopping = log.capture.emitter.cx.stopping();
+                    let busy: usize = running.values().map(|job| job.connections).sum();
                     if stopping && !is_amid_keyless_snapshot(log) {
                         break;
-                    } else if running < self.threads
-                        && (self.allowed_rows.is_none() || running == 0)
+                    } else if running.len() < self.tables_at_once
+                        && busy < self.connections
+                        && (self.allowed_rows.is_none() || running.is_empty())
                         && log.capture.emitter.cx.snapshot_allowance().of(1) > 0
                         && !stopping
                         && let Some((next, _)) = waiting.front()
                         && match order {
                             Some(order) => {
-                                order.admits(*next, &log.capture.tables, running, deadline)
+                                order.admits(*next, &log.capture.tables, running.len(), deadline)
                             }
                             None => Instant::now() < deadline,
                         }
@@ -194,67 +222,113 @@ impl<'a> Snapshotter<'a> {
                                 order.filter(|_| log.capture.wants_details).map(|order| {
                                     (details(log, mvcc), order.marks(oid, job.after.is_some()))
                                 });
-                            let (wire, sender, round) =
-                                (self.idle_wires.pop(), sender.clone(), &round);
-                            scope.spawn(move || job.run(wire, round, &sender));
-                            running += 1;
+                            job.connections = self.share(&job, busy, waiting.len());
+                            running.insert(oid, Running::of(&job));
+                            let others = self.idle_wires.len().saturating_sub(job.connections);
+                            let (wires, sender, round) =
+                                (self.idle_wires.split_off(others), sender.clone(), &round);
+                            scope.spawn(move || job.run(wires, round, &sender));
                         }
-                    } else if running == 0 {
+                    } else if running.is_empty() {
                         break;
+                    } else if !stopping
+                        && running.values().all(|job| job.lets_log_pass)
+                        && Instant::now() >= log_turn
+                    {
+                        // The log drops changes that it leaves to a read, which this view lacks.
+                        waiting.clear();
+                        stream_beside(log, &running, mvcc)?;
+                        log_turn = Instant::now() + TURN;
                     } else {
-                        running -= usize::from(self.take_report(log, &reports, mvcc)?);
+                        log.capture.emitter.keep_alive()?;
+                        let report = delayed.take().or_else(|| reports.recv_timeout(TICK).ok());
+                        let Some(report) = report else { continue };
+                        // Only a table that is read in one go gets ahead of the limit.
+                        if matches!(report, Report::Rows { .. })
+                            && log.capture.emitter.cx.snapshot_allowance() == Allowance::Rows(0)
+                            && !stopping
+                        {
+                            delayed = Some(report);
+                            std::thread::sleep(TICK);
+                        } else {
+                            self.take_report(log, &mut running, report, mvcc)?;
+                        }
                     }
                 }
                 Ok(())
             })();
             cancelled.store(true, Ordering::Relaxed);
+            log.capture.held.clear();
             outcome
         })
     }
 
-    /// Pushes what a job reports, and says whether that job has ended.
+    /// How many connections a job gets. It leaves one to each table that could be read beside it,
+    /// unless the log waits for its end.
+    fn share(&self, job: &Job, busy: usize, waiting: usize) -> usize {
+        if self.allowed_rows.is_some() || !job.is_divisible(self.chunk_rows) {
+            return 1;
+        }
+        let left = if self.tables_at_once > 1 && job.deadline.is_some() { waiting } else { 0 };
+        self.connections.saturating_sub(busy + left).max(1)
+    }
+
+    /// Pushes what a job reports.
     fn take_report(
         &mut self,
         log: &mut Log<'_>,
-        reports: &Receiver<Report>,
+        running: &mut BTreeMap<u32, Running>,
+        report: Report,
         mvcc: &MvccSnapshot,
-    ) -> Result<bool, Error> {
-        log.capture.emitter.keep_alive()?;
-        let (oid, mut rows, last) = match reports.recv_timeout(TICK) {
-            Err(_) => return Ok(false),
-            Ok(Report::Rows { oid, rows, last }) => {
-                // Only a table that is read in one go gets ahead of the limit.
-                let emitter = &mut log.capture.emitter;
-                while emitter.cx.snapshot_allowance() == Allowance::Rows(0)
-                    && !emitter.cx.stopping()
-                {
-                    emitter.keep_alive()?;
-                    std::thread::sleep(TICK);
-                }
-                (oid, Some(rows), last)
+    ) -> Result<(), Error> {
+        let (oid, mut rows, last) = match report {
+            Report::Locked { oid } => {
+                // A sink that stands apart would need other changes than the rest.
+                let snapshot = log.capture.tables.snapshots.get(&oid);
+                let may_hold = snapshot.is_some_and(|snapshot| snapshot.sinks.apart.is_empty())
+                    && log.capture.may_hold();
+                running.entry(oid).and_modify(|job| job.lets_log_pass = may_hold);
+                return Ok(());
             }
-            Ok(Report::Ended { oid, outcome: Err(error) })
+            Report::Rows { oid, rows, last } => (oid, Some(*rows), last),
+            Report::Ended { oid, outcome: Err(error) }
                 if error.kind() == ErrorKind::Fatal && is_partial(&log.capture.tables, oid) =>
             {
                 log.capture.tables.end_snapshot(oid);
                 if let Some(table) = log.capture.tables.tracked.get(&oid) {
                     log.capture.emitter.cx.abandon_partial(&table.shape.name, error);
                 }
-                return log.capture.store_now().map(|()| true);
+                running.remove(&oid);
+                return log.capture.store_now();
             }
-            Ok(Report::Ended { oid, outcome }) => {
-                let (finished, wire) = outcome?;
-                self.idle_wires.push(wire);
+            Report::Ended { oid, outcome } => {
+                let (finished, mut wires) = outcome?;
+                if finished && running.get(&oid).is_some_and(|job| job.is_keyless) {
+                    // It fails unless the lock has lasted until now.
+                    for wire in &mut wires {
+                        wire.query("ROLLBACK")?;
+                    }
+                    log.capture.replay(oid)?;
+                }
+                self.idle_wires.append(&mut wires);
                 if !finished {
-                    return Ok(true);
+                    running.remove(&oid);
+                    log.capture.held.remove(&oid);
+                    return Ok(());
                 }
                 (oid, None, None)
             }
         };
-        let ended = rows.is_none();
-        let keyless =
-            log.capture.tables.tracked.get(&oid).is_some_and(|table| table.shape.key.is_empty());
-        let Some(snapshot) = log.capture.tables.snapshots.get_mut(&oid) else { return Ok(ended) };
+        // The log may have called for another snapshot since the job began.
+        let job = running.get(&oid);
+        let is_planned =
+            job.is_some_and(|job| log.capture.tables.is_planned(oid, &job.source_partition));
+        let (ended, keyless) = (rows.is_none(), job.is_some_and(|job| job.is_keyless));
+        if ended {
+            running.remove(&oid);
+        }
+        let snapshot = log.capture.tables.snapshots.get_mut(&oid).filter(|_| is_planned);
+        let Some(snapshot) = snapshot else { return Ok(()) };
         if let Some(rows) = &mut rows {
             snapshot.sinks.ahead().for_each(|own| rows.withhold(0, own.sink));
             snapshot.sinks.extend(last.as_ref(), rows.len() as u64, mvcc);
@@ -272,7 +346,7 @@ impl<'a> Snapshotter<'a> {
             log.capture.emitter.wait_for_checkpoint()?;
         }
         self.report(log);
-        Ok(ended)
+        Ok(())
     }
 
     fn report(&self, log: &mut Log<'_>) {
@@ -297,6 +371,24 @@ impl<'a> Snapshotter<'a> {
     }
 }
 
+/// Gives the log a turn while tables without a key are read. It ends between transactions, even if
+/// the run is stopping, since their rows are pushed next.
+fn stream_beside(
+    log: &mut Log<'_>,
+    running: &BTreeMap<u32, Running>,
+    mvcc: &MvccSnapshot,
+) -> Result<(), Error> {
+    for (oid, job) in running {
+        log.capture.start_holding(*oid, &job.source_partition, mvcc);
+    }
+    let end = LogEnd::read(&mut log.capture.tables.catalog)?;
+    log.stream(&Goal::End(STRETCH, end.flushed_part()))?;
+    while log.capture.is_amid_transaction() {
+        log.stream(&Goal::Commit(STRETCH))?;
+    }
+    Ok(())
+}
+
 /// A table with only a partial snapshot stays known, since its last changes are still in the log.
 fn give_up_dropped(log: &mut Log<'_>, oid: u32) {
     let tables = &mut log.capture.tables;
@@ -308,10 +400,6 @@ fn give_up_dropped(log: &mut Log<'_>, oid: u32) {
         }
         None => tables.forget(oid, false),
     }
-}
-
-fn is_partial(tables: &Tables, oid: u32) -> bool {
-    tables.snapshots.get(&oid).is_some_and(|snapshot| snapshot.plan.only.is_some())
 }
 
 /// Tells the targets of each snapshot whose every row is sent. The log brings all that those rows
@@ -335,118 +423,4 @@ fn is_amid_keyless_snapshot(log: &Log<'_>) -> bool {
         .snapshots
         .iter()
         .any(|(oid, snapshot)| snapshot.plan.announced && !snapshot.is_sent() && is_keyless(oid))
-}
-
-/// The next tables to snapshot. A transaction that wrote to a table before it was published would
-/// be neither in the log nor, while it is open, in a view, so the table waits for it to end.
-fn ready_tables(log: &mut Log<'_>) -> Result<Vec<u32>, Error> {
-    let tables = &mut log.capture.tables;
-    let mut writers = BTreeMap::<u32, BTreeSet<String>>::new();
-    let table = tables.publication.partitions().table_of("relation");
-    for [oid, transaction] in tables.catalog.rows(&format!(
-        "SELECT {table}, virtualtransaction FROM pg_locks
-         WHERE mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-    ))? {
-        writers.entry(oid.parse().unwrap_or(0)).or_default().insert(transaction);
-    }
-    let unsent = tables.snapshots.iter_mut().filter(|(_, snapshot)| !snapshot.is_sent());
-    let ready = unsent.filter(|(oid, _)| !tables.unpublished.contains(oid)).filter_map(
-        |(oid, snapshot)| {
-            let now = writers.remove(oid).unwrap_or_default();
-            let early = snapshot.early_writers.get_or_insert_with(|| now.clone());
-            early.retain(|transaction| now.contains(transaction));
-            early.is_empty().then_some(*oid)
-        },
-    );
-    Ok(ready.collect())
-}
-
-/// The log goes on from where the rows are read.
-fn details(log: &Log<'_>, mvcc: &MvccSnapshot) -> LogDetails {
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    LogDetails {
-        micros: now.as_micros() as u64,
-        position: log.capture.emitter.cursor.lsn.0,
-        database: log.capture.database.clone(),
-        xid: Some(mvcc.next_xid().into()),
-        ..LogDetails::default()
-    }
-}
-
-/// Brings a table's schema up to the view, announces its snapshot, and says what to read.
-fn prepare(
-    log: &mut Log<'_>,
-    oid: u32,
-    table: Described,
-    deadline: Instant,
-) -> Result<Option<Job>, Error> {
-    let capture = &mut log.capture;
-    // A snapshot that was planned since the view needs a later one.
-    if capture.tables.snapshots.get(&oid).is_none_or(|snapshot| snapshot.early_writers.is_none()) {
-        return Ok(None);
-    }
-    capture.reshape(oid, table.shape.clone(), Some(&table))?;
-    capture.tables.redescribe(oid, Phase::Snapshot)?;
-    if capture.tables.snapshots.get(&oid).is_some_and(|snapshot| !snapshot.plan.announced)
-        && let Some(changes) = capture.tables.succeed(oid)?
-    {
-        capture.emitter.cx.mark_outdated(&table.shape.name);
-        capture.push_changes(changes)?;
-    }
-    let keyless = table.shape.key.is_empty();
-    if keyless && is_partial(&capture.tables, oid) {
-        capture.tables.end_snapshot(oid);
-    }
-    let has_begun = capture.tables.snapshots.get(&oid).is_some_and(SnapshotProgress::has_begun);
-    if has_begun && keyless {
-        // Nothing says which rows were sent.
-        capture.tables.plan_snapshot(oid, SnapshotKind::Again);
-    }
-    let (Some(snapshot), Some(tracked)) =
-        (capture.tables.snapshots.get_mut(&oid), capture.tables.tracked.get(&oid))
-    else {
-        return Ok(None);
-    };
-    // A keyless snapshot is at its start here, and needs its view to keep changes from doubling.
-    snapshot.in_doubt &= !keyless;
-    let order = KeyOrder::of(&table);
-    let may_lack_values =
-        !snapshot.plan.kind.filters_log() && table.toasted && !table.shape.full_identity;
-    let in_one_go = order.asks_server() || may_lack_values;
-    snapshot.order = Some(order);
-    snapshot.plan.estimated_rows = table.estimated_rows;
-    let job = Job {
-        oid,
-        selection: Selection::new(tracked.schema.clone(), &table)
-            .narrowed(snapshot.plan.only.clone()),
-        after: snapshot.sinks.common.last_key().cloned(),
-        up_to: snapshot.sinks.limit().cloned(),
-        first: SourceInfo {
-            source_partition: snapshot.plan.source_partition.clone(),
-            ordinal: snapshot.rows(),
-            commit_ts: SourceInfo::commit_ts_at(now_millis()),
-            ..SourceInfo::default()
-        },
-        deadline: (!in_one_go).then_some(deadline),
-        estimated_rows: table.estimated_rows,
-        details: None,
-    };
-    if !std::mem::replace(&mut snapshot.plan.announced, true) {
-        let kind = snapshot.plan.kind;
-        // A snapshot that says `again` can be taken for one that the engine asked for, and spare
-        // topics.
-        let again = kind == SnapshotKind::Backfill
-            || (keyless && matches!(kind, SnapshotKind::Again | SnapshotKind::Reconcile));
-        if !again && kind != SnapshotKind::First {
-            capture.emitter.cx.mark_outdated(&tracked.schema.name);
-        }
-        let start = TableSnapshot { schema: tracked.schema.clone(), again };
-        capture.tables.mark_changed(oid);
-        capture.push(Events::SnapshotStart(start))?;
-        if kind != SnapshotKind::First || keyless {
-            // Repeated after a crash, the start would have rows swept that are not sent again.
-            capture.store_now()?;
-        }
-    }
-    Ok(Some(job))
 }

@@ -337,6 +337,11 @@ impl Tables {
         self.changed.insert(oid);
     }
 
+    /// Whether the table's snapshot is still the one with this source partition.
+    pub fn is_planned(&self, oid: u32, source_partition: &str) -> bool {
+        self.snapshots.get(&oid).is_some_and(|it| it.plan.source_partition == source_partition)
+    }
+
     /// Whether a snapshot for every target is yet to begin.
     pub fn awaits_snapshot(&self, oid: u32) -> bool {
         self.snapshots.get(&oid).is_some_and(SnapshotProgress::is_waiting)

@@ -37,6 +37,10 @@ impl SourceContext for SourceWorker<'_> {
         self.shared.setup.sinks.iter().any(|sink| sink.can.wants_details)
     }
 
+    fn counts_transactions(&self) -> bool {
+        self.shared.setup.sinks.iter().any(|sink| sink.can.counts_transactions)
+    }
+
     fn wants_statements(&self) -> Option<rowyard_model::StatementScope> {
         self.shared.setup.sinks.iter().filter_map(|sink| sink.can.statements).max()
     }
