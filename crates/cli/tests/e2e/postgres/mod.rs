@@ -3,6 +3,7 @@
 mod catalog;
 mod debezium;
 mod history;
+mod large_tables;
 pub mod log;
 mod servers;
 mod snapshot;
