@@ -14,7 +14,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rowyard_connector::{Error, Owner, SinkContext};
+use rowyard_connector::{BATCH_NUMBER, Error, Owner, SinkContext};
 use rowyard_model::Progress;
 use serde::{Deserialize, Serialize};
 
@@ -159,7 +159,10 @@ impl Journal {
 
     /// What a snapshot's summary says of the positions.
     pub fn summary(&self) -> Properties {
-        let sources = self.record.sources.iter().map(|(source, held)| (source, &held.progress));
+        let sources = self.record.sources.iter().map(|(source, held)| {
+            let positions = held.progress.iter().filter(|(name, _)| name.as_str() != BATCH_NUMBER);
+            (source, BTreeMap::from_iter(positions))
+        });
         let positions = serde_json::json!(BTreeMap::from_iter(sources)).to_string();
         Properties::from_iter(
             (positions.len() <= SUMMARY_BYTES).then(|| ("rowyard.positions".into(), positions)),

@@ -201,7 +201,7 @@ impl Sink for IcebergSink {
         let moves = self.moves.entry(Arc::clone(&batch.source)).or_default();
         moves.extend(batch.progress.iter().map(|(name, at)| (name.clone(), Some(at.clone()))));
         moves.extend(batch.retired.iter().map(|name| (name.clone(), None)));
-        self.has_news |= !batch.retired.is_empty();
+        self.has_news |= batch.must_be_stored();
         if !batch.contents.is_empty() {
             let (_, mirror) =
                 self.claimed.as_mut().ok_or_else(|| Error::fatal("rows came before any claim"))?;

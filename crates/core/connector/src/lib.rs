@@ -41,7 +41,7 @@ pub use security::{Login, Tls, TlsMode};
 pub use settings::{Effect, HOLDS, Problem, Settings};
 pub use shadow::{ComparedMessage, Difference, DifferingPart, Shadow, TopicComparison};
 pub use shared_keys::{CaptureSettings, SchemaChangeKind, Start};
-pub use sink::{Rejected, Sink, SinkBatch, SinkContext, SourcePartitions};
+pub use sink::{BATCH_NUMBER, Rejected, Sink, SinkBatch, SinkContext, SourcePartitions};
 pub use source::{Allowance, OffsetOrder, Resume, Source, SourceContext, SourceReport};
 pub use state::{StateChange, StateStore};
 pub use topics::TopicAdmin;

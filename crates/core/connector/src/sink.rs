@@ -10,6 +10,10 @@ use rowyard_model::{
 
 use crate::{Error, Owner, StateChange};
 
+/// The name under which the engine adds a batch's number to its [progress](SinkBatch::progress), to
+/// notice a sink of tables that loses commits. Sinks store it like any position; no source sees it.
+pub const BATCH_NUMBER: &str = "(batch)";
+
 /// Some of a source's source partitions.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum SourcePartitions {
@@ -37,6 +41,14 @@ pub struct SinkBatch {
     pub retired: Vec<String>,
     /// How many events the pipeline read before this batch, for the dead-letter window.
     pub first_event: u64,
+}
+
+impl SinkBatch {
+    /// Whether the next commit must store its progress even if it changes no table. Any other
+    /// progress may wait for the next rows.
+    pub fn must_be_stored(&self) -> bool {
+        !self.retired.is_empty() || self.progress.contains_key(BATCH_NUMBER)
+    }
 }
 
 /// Writes to one outside system, on a thread of its own. It is connected when it is made.

@@ -8,6 +8,7 @@
 //! Rows whose source partition is in parentheses hold no position but a note, in `intent`: the
 //! identity of the state that owns the source's rows, and what is known of its tables. They are
 //! rows, not columns, since a user who may write to this table need not be allowed to alter it.
+//! The engine's [batch number](rowyard_connector::BATCH_NUMBER) alone is stored as a position is.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -153,7 +153,8 @@ impl SqlSink {
             self.reshape(&batch, has_rows)?;
         }
         let open_source = batch.in_transaction.then(|| Arc::clone(&batch.source));
-        if !has_rows && batch.retired.is_empty() {
+        // `reshape` has stored the progress of a batch without rows.
+        if !has_rows && (reshapes || !batch.must_be_stored()) {
             // Bare progress waits for the next rows. Storing it would move the log of a source on
             // the same server, which would bring more progress to store, without end.
             self.gathered.moves.add(&batch);

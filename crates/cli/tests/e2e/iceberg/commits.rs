@@ -190,7 +190,8 @@ fn a_commit_through_a_rest_catalog_follows_another_engines_compaction() {
     let table = rig.lake.describe("lake.items");
     assert_eq!(table["columns"], "1 id long; 2 text string; 3 more int");
     assert_eq!(operations(&table).len(), 1);
-    assert!(table["summaries"][0]["rowyard.positions"].as_str().unwrap().starts_with(r#"{"db":"#));
+    let positions = table["summaries"][0]["rowyard.positions"].as_str().unwrap();
+    assert!(positions.starts_with(r#"{"db":{"lines":"#), "{positions}");
 }
 
 #[test]

@@ -115,9 +115,9 @@ fn a_swap_of_names_is_not_undone_by_its_replay() {
         }
         rig.feed(&[t.insert("1|was a|was b")]).assert_success();
         // This fails the run between the DDL and the position that covers it.
-        let token = rig.table("SELECT token FROM _rowyard_progress WHERE token IS NOT NULL");
+        let token = rig.table("SELECT token FROM _rowyard_progress WHERE lane = 'lines'");
         rig.execute(&format!(
-            "ALTER TABLE _rowyard_progress ADD CONSTRAINT stuck CHECK (token = '{token}')"
+            "ALTER TABLE _rowyard_progress ADD CONSTRAINT stuck CHECK (token IN ('{token}', ''))"
         ));
         rig.feed(&[t.ddl("ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a")])
             .assert_exit(1, &["stuck"]);

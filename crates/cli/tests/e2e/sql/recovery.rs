@@ -248,3 +248,19 @@ fn a_standby_takes_over_from_a_killed_owner_and_from_a_frozen_one() {
         rig.spawn(&state).wait().assert_exit(1, &["format version 2"]);
     });
 }
+
+#[test]
+fn a_restore_that_loses_only_a_truncate_is_noticed() {
+    each(&[Sink::Sqlite], |rig| {
+        let t = Table::new("t", "*id int");
+        rig.feed(&[t.insert("1")]).assert_success();
+        rig.execute("CREATE TABLE backup AS SELECT * FROM _rowyard_progress");
+        rig.feed(&[t.ddl("TRUNCATE t")]).assert_success();
+        rig.feed(&[]).assert_success();
+        rig.execute(
+            "INSERT INTO t (id) VALUES (1); DELETE FROM _rowyard_progress;
+             INSERT INTO _rowyard_progress SELECT * FROM backup",
+        );
+        rig.feed(&[]).assert_exit(1, &["sink dw has lost rows"]);
+    });
+}

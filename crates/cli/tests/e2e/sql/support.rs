@@ -124,7 +124,7 @@ impl Rig {
             "DELETE FROM _rowyard_progress WHERE lane LIKE '(%';
              UPDATE _rowyard_progress SET version = 1",
         );
-        let downgrade = "DELETE FROM entries WHERE key = 'identity';
+        let downgrade = "DELETE FROM entries WHERE key = 'identity' OR key GLOB 'written/*';
             UPDATE entries SET value = '1' WHERE key = 'format'";
         let file = self.rowyard.path(state).join("state.db");
         rusqlite::Connection::open(file).unwrap().execute_batch(downgrade).unwrap();

@@ -1,34 +1,63 @@
-//! Notices a SQL sink that has lost rows which it had made durable: it was restored from a backup,
-//! failed over to a replica that was behind, or its URL now names another database.
+//! Notices a sink of tables that has lost commits: it was restored from a backup, failed over to a
+//! replica that was behind, or its URL now names another database.
 //!
-//! The state keeps the position that each such sink stored with its last rows. A sink commits
-//! before the state does, so one that answers a claim with less has lost something.
+//! Each batch that can change the sink's tables gets a higher [number](BATCH_NUMBER) than the one
+//! before. The sink stores it with the changes, and the state stores it once the sink has committed.
+//! So a sink that answers a claim with a lower number than the state's has lost something, and one
+//! with a number at least as high has every batch up to the checkpoint.
+//!
+//! A later number would hide a loss, so none is given out until what makes up for it is stored.
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-use rowyard_connector::{Error, OffsetOrder, SinkBatch, StateChange, StateStore};
-use rowyard_model::{Content, Offset, Progress, is_snapshot_part};
+use foldhash::HashMap;
+use rowyard_connector::{
+    BATCH_NUMBER, Error, OffsetOrder, SinkBatch, StateChange, StateStore, now_millis,
+};
+use rowyard_model::{Content, Offset, Progress};
 
 use crate::state::{entry, keys, read_under};
 
 pub struct Losses {
     source: String,
     order: Arc<dyn OffsetOrder>,
-    /// By sink.
+    /// By sink, the state's entry as of the last reload.
     written: HashMap<String, Progress>,
-    /// By sink, the source partitions that it was told of and that are not retired.
-    source_partitions: HashMap<String, HashSet<String>>,
+    /// By sink, from its answer to a claim of the whole source.
+    counters: HashMap<String, Counter>,
+}
+
+struct Counter {
+    last: u64,
+    /// The state has `last`, or gets it with a batch that is queued.
+    is_recorded: bool,
+    /// The state has offsets in place of a number, so the next batch gets one whatever it holds.
+    is_due: bool,
+    has_lost: bool,
+}
+
+/// Removes the number from a sink's answer to a claim, which leaves the source's own offsets.
+pub fn take_number(held: &mut Progress) -> u64 {
+    held.remove(BATCH_NUMBER).map_or(0, |number| number.rows)
+}
+
+fn numbered(number: u64) -> Progress {
+    Progress::from([(BATCH_NUMBER.to_owned(), Offset { token: String::new(), rows: number })])
+}
+
+fn changes_tables(content: &Content) -> bool {
+    match content {
+        Content::Rows(list) => !list.deliveries.is_empty(),
+        Content::Records(records) => !records.is_empty(),
+        Content::SchemaChange(_) | Content::SnapshotStart(_) | Content::SnapshotEnd(_) => true,
+        Content::Watermark(_) => false,
+    }
 }
 
 impl Losses {
     pub fn new(source: &str, order: Arc<dyn OffsetOrder>) -> Self {
-        Self {
-            source: source.to_owned(),
-            order,
-            written: HashMap::default(),
-            source_partitions: HashMap::default(),
-        }
+        let (written, counters) = (HashMap::default(), HashMap::default());
+        Self { source: source.to_owned(), order, written, counters }
     }
 
     pub fn reload(&mut self, store: &mut dyn StateStore) -> Result<(), Error> {
@@ -36,118 +65,49 @@ impl Losses {
         Ok(())
     }
 
-    /// Whether a sink that holds `held` has lost rows.
-    pub fn has_lost(&self, sink: &str, held: &Progress) -> bool {
-        let is_behind = |(source_partition, written): (&String, &Offset)| {
-            held.get(source_partition).is_some_and(|held| {
-                // Only its server can order a snapshot's keys, so PostgreSQL's counts must tell.
-                // One that shrank when a range was read again costs a needless snapshot.
-                let has_fewer_rows = is_snapshot_part(source_partition) && held.rows < written.rows;
-                self.order.includes(source_partition, written, held)
-                    && (has_fewer_rows || !self.order.includes(source_partition, held, written))
+    /// Takes a sink's answer to a claim, and says whether it has lost commits.
+    pub fn claim(&mut self, sink: &str, number: u64, held: &Progress) -> bool {
+        let written = self.written.get(sink);
+        let recorded = written.and_then(|it| it.get(BATCH_NUMBER)).map_or(0, |it| it.rows);
+        let offsets = written.filter(|it| !it.contains_key(BATCH_NUMBER));
+        let has_lost = number < recorded || offsets.is_some_and(|it| self.is_behind(held, it));
+        // A sink that is ahead is spared rows that the checkpoint then passes, so its number counts.
+        let (is_recorded, is_due) = (number == recorded && !has_lost, offsets.is_some());
+        let counter = Counter { last: number, is_recorded, is_due, has_lost };
+        self.counters.insert(sink.to_owned(), counter);
+        has_lost
+    }
+
+    /// For a state from before batches were numbered, which has the offsets of the last rows.
+    fn is_behind(&self, held: &Progress, written: &Progress) -> bool {
+        held.is_empty()
+            || written.iter().any(|(name, written)| {
+                held.get(name).is_some_and(|held| {
+                    self.order.includes(name, written, held)
+                        && !self.order.includes(name, held, written)
+                })
             })
-        };
-        self.written
-            .get(sink)
-            .is_some_and(|written| held.is_empty() || written.iter().any(is_behind))
     }
 
-    /// Starts from what a sink holds, once its loss is made up for.
-    pub fn forget(&mut self, sink: &str) -> StateChange {
-        self.written.remove(sink);
-        (keys::WRITTEN.key(&self.source, sink), None)
+    /// Goes on from what a sink holds, with the batch that makes up for its loss.
+    pub fn forget(&mut self, sink: &str) {
+        if let Some(counter) = self.counters.get_mut(sink) {
+            (counter.has_lost, counter.is_due) = (false, false);
+        }
     }
 
-    /// The change to store with a batch, if it has rows and a position.
-    pub fn note(&mut self, sink: &str, batch: &SinkBatch) -> Option<StateChange> {
-        let has_rows = |content: &Content| match content {
-            Content::Rows(list) => !list.deliveries.is_empty(),
-            Content::Records(records) => !records.is_empty(),
-            _ => false,
-        };
-        let source_partitions = self.source_partitions.entry(sink.to_owned()).or_default();
-        source_partitions.extend(batch.progress.keys().cloned());
-        batch
-            .retired
-            .iter()
-            .for_each(|source_partition| _ = source_partitions.remove(source_partition));
-        if !batch.progress.is_empty() && batch.contents.iter().any(has_rows) {
-            // A snapshot's parts are soon retired, and the log's position must outlast them.
-            let is_snapshot = batch.progress.keys().all(|name| is_snapshot_part(name));
-            let written = self.written.entry(sink.to_owned()).or_default();
-            written.retain(|name, _| is_snapshot && !is_snapshot_part(name));
-            written.extend(batch.progress.clone());
-        } else if batch.retired.is_empty() {
+    /// Numbers a batch if it needs that, and returns the change to store with it.
+    pub fn number(&mut self, sink: &str, batch: &mut SinkBatch) -> Option<StateChange> {
+        let counter = self.counters.get_mut(sink).filter(|counter| !counter.has_lost)?;
+        if std::mem::take(&mut counter.is_due) || batch.contents.iter().any(changes_tables) {
+            // The clock keeps the numbers of lost commits from coming again, since a second restore
+            // may bring those back.
+            counter.last = counter.last.saturating_add(1).max(now_millis().saturating_mul(1000));
+            batch.progress.extend(numbered(counter.last));
+        } else if counter.is_recorded {
             return None;
         }
-        let written = self.written.get_mut(sink)?;
-        written.retain(|source_partition, _| !batch.retired.contains(source_partition));
-        if source_partitions.is_empty() && written.is_empty() {
-            // The sink may now rightly hold no position at all.
-            return Some(self.forget(sink));
-        }
-        Some(entry(keys::WRITTEN.key(&self.source, sink), written))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rowyard_model::{ImageRef, Operation, PartitionChoice, RowDelivery, RowList, SourceInfo};
-
-    use super::*;
-
-    const PART: &str = "copy/1/2";
-
-    /// Like PostgreSQL's, it orders only the log.
-    struct LogOrder;
-
-    impl OffsetOrder for LogOrder {
-        fn covers(&self, _: &Offset, _: SourceInfo<&str>) -> bool {
-            false
-        }
-
-        fn includes(&self, source_partition: &str, position: &Offset, other: &Offset) -> bool {
-            source_partition != "log" || position.rows >= other.rows
-        }
-    }
-
-    fn at(source_partition: &str, rows: u64) -> Progress {
-        Progress::from([(source_partition.to_owned(), Offset { token: String::new(), rows })])
-    }
-
-    fn with_a_row(progress: Progress) -> SinkBatch {
-        let mut list = RowList::default();
-        list.deliveries.push(RowDelivery {
-            row: 0,
-            stream: 0,
-            operation: Operation::Insert,
-            before: ImageRef::Absent,
-            after: ImageRef::After,
-            partition_choice: PartitionChoice::FIRST,
-            key: None,
-            verbatim: false,
-        });
-        SinkBatch { contents: vec![Content::Rows(list)], progress, ..SinkBatch::default() }
-    }
-
-    #[test]
-    fn a_later_snapshot_hides_no_loss_of_logged_rows() {
-        let mut losses = Losses::new("db", Arc::new(LogOrder));
-        losses.note("dw", &with_a_row(at("log", 9)));
-        // A restart keeps only what the state has.
-        losses.source_partitions.clear();
-        losses.note("dw", &with_a_row(at(PART, 1)));
-        assert!(losses.has_lost("dw", &at("log", 5)));
-        losses.note("dw", &SinkBatch { retired: vec![PART.to_owned()], ..SinkBatch::default() });
-        assert!(losses.has_lost("dw", &at("log", 5)));
-        assert!(!losses.has_lost("dw", &at("log", 9)));
-    }
-
-    #[test]
-    fn a_sink_that_fell_back_within_a_snapshot_has_lost_rows() {
-        let mut losses = Losses::new("db", Arc::new(LogOrder));
-        losses.note("dw", &with_a_row(at(PART, 2000)));
-        let has_lost = [1000, 2000, 3000].map(|rows| losses.has_lost("dw", &at(PART, rows)));
-        assert_eq!(has_lost, [true, false, false]);
+        counter.is_recorded = true;
+        Some(entry(keys::WRITTEN.key(&self.source, sink), &numbered(counter.last)))
     }
 }

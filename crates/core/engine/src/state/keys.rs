@@ -41,7 +41,7 @@ pub const COLUMNS: Family = Family("columns");
 pub const START: Family = Family("start");
 /// By source, without a name: the config no longer has it.
 pub const REMOVED: Family = Family("removed");
-/// By source and sink: the position that a SQL sink stored with its last rows.
+/// By source and sink: the number of the last batch that changed its tables.
 pub const WRITTEN: Family = Family("written");
 /// By source, then sink, table, template and target: a target that rows have named.
 pub const NAMED: Family = Family("named");

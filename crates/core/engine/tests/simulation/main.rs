@@ -6,6 +6,7 @@
 #![allow(clippy::panic, clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod connectors;
+mod losses;
 mod reloads;
 mod scenes;
 mod world;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use rowyard_config::Loader;
 use rowyard_connector::{Connectors, Error, ErrorKind};
 use rowyard_engine::{
-    Control, DeadLetterSetup, Monitor, RunOptions, Setup, SinkSetup, SourceSetup, request_take_over,
+    Control, DeadLetterSetup, Monitor, RunOptions, Setup, SinkSetup, SourceSetup,
 };
 use rowyard_route::internal::{RuleSet, SinkKind};
 
@@ -211,18 +212,4 @@ fn tables_that_swap_sinks_after_a_crash_reach_exactly_one() {
         both.sort_unstable();
         assert_eq!(both, every_change(world));
     });
-}
-
-#[test]
-fn a_sink_that_lost_its_last_commits_stops_the_run_until_the_user_accepts_that() {
-    let world = World::new(1);
-    run(&world, TO_ALL, None).unwrap();
-    let backup = world.look().sink("two").clone();
-    world.look().log.push("a");
-    run(&world, TO_ALL, None).unwrap();
-    *world.look().sink("two") = backup;
-    let error = run(&world, TO_ALL, None).unwrap_err();
-    assert!(error.cause().contains("sink two has lost rows"), "{error}");
-    request_take_over(&mut world.clone(), &["db"]).unwrap();
-    (0..2).for_each(|_| run(&world, TO_ALL, None).unwrap());
 }

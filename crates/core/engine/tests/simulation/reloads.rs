@@ -29,7 +29,7 @@ const TRANSACTION: u64 = 4;
 const KEPT_BACK: u64 = 8;
 const SCHEDULES: u64 = 25;
 
-static SCHEMAS: LazyLock<[Arc<TableSchema>; 2]> = LazyLock::new(|| {
+pub static SCHEMAS: LazyLock<[Arc<TableSchema>; 2]> = LazyLock::new(|| {
     let columns = vec![Column::new("id", DataType::BIGINT).required()];
     ["a", "b"]
         .map(|name| TableSchema::new(TableName::new("s", name), columns.clone(), vec![0]).into())

@@ -127,7 +127,8 @@ impl<'a> Dispatcher<'a> {
         self.last_batch > 0 && self.switched && (self.replay.is_over() || self.caught_up)
     }
 
-    /// Queues a batch. True if it must be stored before any more is sent, as new rules must.
+    /// Queues a batch. True if it must be stored before any more is sent, as new rules must,
+    /// and the snapshots that make up for a sink's loss.
     pub fn dispatch(
         &mut self,
         batch: Batch,
@@ -135,6 +136,7 @@ impl<'a> Dispatcher<'a> {
     ) -> Result<bool, Error> {
         let Batch { events, in_transaction, commits, statements, progress, retired, state } = batch;
         let events = self.follow_partials(events);
+        let makes_up = matches!(events, Events::Tables(_)) && !self.tables.doubts.sinks.is_empty();
         let held = self.replays.left_out.take().unwrap_or_else(|| self.replay.held(&events));
         if self.lacks_old_rules && !self.switched && held.windows(2).any(|it| it[0] != it[1]) {
             return Err(Error::fatal(
@@ -218,7 +220,7 @@ impl<'a> Dispatcher<'a> {
             let own = self.recipients.own_progress(index, apart);
             let progress = self.replay.advance(index, own.unwrap_or(&progress));
             let (source, retired) = (name.clone(), retired.clone());
-            let sink_batch = SinkBatch {
+            let mut sink_batch = SinkBatch {
                 source,
                 contents,
                 in_transaction,
@@ -229,7 +231,7 @@ impl<'a> Dispatcher<'a> {
                 first_event,
             };
             if sink.keeps_tables() {
-                state_of_sinks.extend(self.losses.note(&sink.name, &sink_batch));
+                state_of_sinks.extend(self.losses.number(&sink.name, &mut sink_batch));
             }
             batches.push((sink_batch, bytes));
         }
@@ -248,7 +250,7 @@ impl<'a> Dispatcher<'a> {
             shared.acks.push(Entry { source: self.source, progress, retired, changes }, batches);
         drop(mergers);
         self.count(body, &routed);
-        Ok(switches || replaces_rows)
+        Ok(switches || replaces_rows || makes_up)
     }
 
     /// All that is stored with a batch besides its progress, and whether that includes new rules.
@@ -310,7 +312,7 @@ impl<'a> Dispatcher<'a> {
             Events::SnapshotStart(snapshot) => BatchBody::SnapshotStart(snapshot),
             Events::SnapshotEnd(schema) => BatchBody::SnapshotEnd(schema),
             Events::Tables(tables) => {
-                self.forget_losses();
+                self.tables.doubts.sinks.iter().for_each(|sink| self.losses.forget(sink));
                 // Every table is to be looked at again after a reconnect.
                 self.seen = ByIdentity::default();
                 let tables = self.defer(tables);
@@ -334,12 +336,6 @@ impl<'a> Dispatcher<'a> {
                 BatchBody::None
             }
         })
-    }
-
-    fn forget_losses(&mut self) {
-        for sink in self.tables.doubts.sinks.clone() {
-            self.tables.store_with_next_batch(self.losses.forget(&sink));
-        }
     }
 
     /// Introduces the table versions that are new to this run.

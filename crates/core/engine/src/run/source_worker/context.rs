@@ -11,6 +11,7 @@ use rowyard_model::{Batch, Events, Progress, Recipient, TableName, TableSchema};
 
 use super::SourceWorker;
 use crate::run::acks::Job;
+use crate::run::losses::take_number;
 use crate::run::shared::{TICK, lock};
 use crate::run::table_map;
 use crate::{SnapshotStatus, SourceStatus};
@@ -55,13 +56,14 @@ impl SourceContext for SourceWorker<'_> {
     }
 
     fn claim(&mut self, source_partitions: SourcePartitions) -> Result<Vec<Progress>, Error> {
-        let held = self.ask_what_sinks_hold(&source_partitions)?;
+        let mut held = self.ask_what_sinks_hold(&source_partitions)?;
+        let numbers = Vec::from_iter(held.iter_mut().map(take_number));
         self.ends_take_over = self.owner.takes_over;
         let stored = self.stored();
         self.dispatcher.replay.claim(&source_partitions, &held, &stored);
         self.switching.left_replay = false;
         match source_partitions {
-            SourcePartitions::All => self.find_doubts(&held, &stored)?,
+            SourcePartitions::All => self.find_doubts(&held, &numbers, &stored)?,
             SourcePartitions::Only(_) => self.note_share(),
         }
         self.shared.monitor.source(self.index, SourceStatus::note_connected);

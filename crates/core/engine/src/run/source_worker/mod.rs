@@ -258,14 +258,20 @@ impl SourceWorker<'_> {
     }
 
     /// Finds the SQL sinks that do not hold what this state has delivered.
-    fn find_doubts(&mut self, held: &[Progress], stored: &Progress) -> Result<(), Error> {
+    fn find_doubts(
+        &mut self,
+        held: &[Progress],
+        numbers: &[u64],
+        stored: &Progress,
+    ) -> Result<(), Error> {
         let setup = &self.shared.setup;
         let can_snapshot = setup.sources.get(self.index).is_some_and(|it| it.can.has_tables);
         let Dispatcher { tables, losses, .. } = &mut self.dispatcher;
         tables.doubts.all_tables |= self.owner.takes_over;
-        for (sink, held) in setup.sinks.iter().zip(held).filter(|(sink, _)| sink.keeps_tables()) {
+        let answers = setup.sinks.iter().zip(held.iter().zip(numbers));
+        for (sink, (held, number)) in answers.filter(|(sink, _)| sink.keeps_tables()) {
             tables.doubts.all_tables |= stored.is_empty() && !held.is_empty();
-            if !losses.has_lost(&sink.name, held) {
+            if !losses.claim(&sink.name, *number, held) {
                 continue;
             }
             let loss = format!("sink {} has lost rows that it had committed", sink.name);
@@ -279,7 +285,7 @@ impl SourceWorker<'_> {
                      with this state",
                 ));
             } else {
-                tables.store_with_next_batch(losses.forget(&sink.name));
+                losses.forget(&sink.name);
             }
         }
         Ok(())
