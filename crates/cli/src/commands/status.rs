@@ -8,7 +8,6 @@ use indicatif::HumanDuration;
 use rowyard_config::Pipeline;
 use rowyard_connector::now_millis;
 use rowyard_engine::{Health, ReloadOutcome, StoredStatus, Verified, stored_status};
-use rowyard_model::is_snapshot_part;
 use serde::Serialize;
 
 use crate::config_args::ConfigArgs;
@@ -58,12 +57,17 @@ pub fn execute(args: &Args) -> Outcome {
 /// A snapshot's position holds a row's key, which the run's rules may hide even if these do not.
 fn hide_keys(stored: &mut StoredStatus, pipeline: &Pipeline) {
     for (source, progress) in &mut stored.progress {
-        let mut sources = pipeline.sources.iter();
-        if sources.any(|it| it.name == *source && !it.connector.capabilities().has_tables) {
-            continue;
-        }
-        for (_, position) in progress.iter_mut().filter(|(name, _)| is_snapshot_part(name)) {
-            "snapshot".clone_into(&mut position.token);
+        let source = pipeline.sources.iter().find(|it| it.name == *source);
+        let can = source.map(|it| it.connector.capabilities());
+        for (name, position) in progress {
+            match &can {
+                Some(can) if can.is_snapshot_part(name) => {
+                    "snapshot".clone_into(&mut position.token)
+                }
+                Some(_) => {}
+                // Only its connector could tell which of its positions hold keys.
+                None => "hidden: the config has no such source".clone_into(&mut position.token),
+            }
         }
     }
 }

@@ -69,6 +69,7 @@ impl SourceConnector for SourceSettings {
     fn capabilities(&self) -> SourceCapabilities {
         SourceCapabilities {
             has_tables: true,
+            log_partition: position::LOG_PARTITION,
             reads_whole_server: true,
             switches_rules: true,
             includes_queries: self.include_query == Some(true),

@@ -30,6 +30,8 @@ pub trait Connector: Send + Sync + 'static {
 pub struct SourceCapabilities {
     /// It is a database: it lists its tables and takes snapshots. Any other source reads messages.
     pub has_tables: bool,
+    /// The source partition of a database's log. Its others are parts of snapshots.
+    pub log_partition: &'static str,
     /// It reads every database of its server, whichever one its URL names.
     pub reads_whole_server: bool,
     /// It cannot go back to a checkpoint.
@@ -49,6 +51,12 @@ pub struct SourceCapabilities {
 }
 
 impl SourceCapabilities {
+    /// Whether a source partition is a part of a snapshot. Its token holds the key of the last row
+    /// that was read, as it was before any step hid a column of it.
+    pub fn is_snapshot_part(&self, source_partition: &str) -> bool {
+        self.has_tables && source_partition != self.log_partition
+    }
+
     /// Refuses [`includes_queries`](Self::includes_queries) where no sink would write them, or
     /// where they would show the values that a step hides.
     pub fn check_queries(&self, wants_details: bool, hides_columns: bool) -> Result<(), Error> {

@@ -40,7 +40,7 @@ pub use hidden::HiddenValues;
 pub use identity::{ByIdentity, warm};
 pub use json::{Json, JsonMap};
 pub use name::TableName;
-pub use progress::{Offset, Progress, Recipient, is_snapshot_part};
+pub use progress::{Offset, Progress, Recipient};
 pub use provenance::{ImageSide, Provenance};
 pub use record::{COLLECTION, Data, HEADER_PREFIX, Record, SCHEMA_NAME};
 pub use rows::{Operation, Row, RowWriter, Rows, WidthError};

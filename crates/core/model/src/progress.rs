@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Offset {
     /// Where to resume reading. It holds no secret and is shown to users, except that of a
-    /// [part of a snapshot](is_snapshot_part).
+    /// part of a snapshot.
     pub token: String,
     /// How many events after the token are already covered, counted before any rule.
     #[serde(default)]
@@ -34,12 +34,6 @@ impl fmt::Display for Offset {
 /// A position for each source partition of one source: a log, a Kafka partition, a part of a
 /// table's snapshot.
 pub type Progress = BTreeMap<String, Offset>;
-
-/// Whether a database's source partition is a part of a snapshot. Its token holds the key of the
-/// last row that was read, as it was before any step hid a column of it.
-pub fn is_snapshot_part(source_partition: &str) -> bool {
-    source_partition.starts_with("copy ") || source_partition.starts_with("copy/")
-}
 
 /// Sinks as a source tells them apart. After a crash each may stand elsewhere in a table's
 /// snapshot.

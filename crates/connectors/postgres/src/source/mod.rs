@@ -86,6 +86,7 @@ impl SourceConnector for SourceSettings {
         let snapshot_rate = self.capture.snapshot_rate;
         SourceCapabilities {
             has_tables: true,
+            log_partition: position::LOG_PARTITION,
             switches_rules: true,
             start,
             snapshot_rate,

@@ -115,18 +115,20 @@ impl<'a> SinkWorker<'a> {
         }
     }
 
-    /// Whether the sink would store positions of this source that can show a hidden key.
-    fn needs_seal(&self, source: &str) -> bool {
+    /// Seals the positions that the sink would store and that can show a hidden key.
+    fn seal(&self, batch: &mut SinkBatch) -> Result<(), Error> {
         let setup = &self.shared.setup;
-        self.keeps_whole
+        if self.keeps_whole
             && setup.rules.masks_anything()
-            && setup.sources.iter().any(|it| it.can.has_tables && it.name == source)
+            && let Some(source) = setup.sources.iter().find(|it| it.name == *batch.source)
+        {
+            self.shared.seal.close(&source.can, &mut batch.progress)?;
+        }
+        Ok(())
     }
 
     fn write(&mut self, mut sink_batch: SinkBatch, batch: u64, bytes: usize) -> Result<(), Error> {
-        if self.needs_seal(&sink_batch.source) {
-            self.shared.seal.close(&mut sink_batch.progress)?;
-        }
+        self.seal(&mut sink_batch)?;
         if self.keeps_whole && sink_batch.in_transaction && !self.is_held() {
             self.commit_before_long_transaction(batch)?;
         }

@@ -10,8 +10,8 @@ use aes_siv::aead::Generate;
 use aes_siv::siv::Aes128Siv;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use rowyard_connector::{Error, StateStore};
-use rowyard_model::{Progress, is_snapshot_part};
+use rowyard_connector::{BATCH_NUMBER, Error, SourceCapabilities, StateStore};
+use rowyard_model::Progress;
 
 use super::{entry, keys, read};
 
@@ -33,8 +33,9 @@ impl Seal {
     }
 
     /// Seals the positions of a database's snapshots, and leaves that of its log.
-    pub fn close(&self, progress: &mut Progress) -> Result<(), Error> {
-        for (_, position) in progress.iter_mut().filter(|(name, _)| is_snapshot_part(name)) {
+    pub fn close(&self, source: &SourceCapabilities, progress: &mut Progress) -> Result<(), Error> {
+        let has_key = |name: &str| name != BATCH_NUMBER && source.is_snapshot_part(name);
+        for (_, position) in progress.iter_mut().filter(|(name, _)| has_key(name)) {
             let sealed = self.cipher().encrypt(NO_HEADERS, position.token.as_bytes());
             position.token = format!("{PREFIX}{}", BASE64.encode(sealed.map_err(Error::fatal)?));
         }
@@ -77,7 +78,9 @@ mod tests {
         let positions = [("wal", "0/1"), ("copy/1/2", key.as_str()), ("copy 1.0", "")];
         let plain = Progress::from(positions.map(|(name, it)| (name.to_owned(), Offset::at(it))));
         let mut held = plain.clone();
-        seal_of(&own).close(&mut held).unwrap();
+        let source =
+            SourceCapabilities { has_tables: true, log_partition: "wal", ..Default::default() };
+        seal_of(&own).close(&source, &mut held).unwrap();
         assert_eq!(held["wal"], plain["wal"]);
         let bytes = BASE64.decode(held["copy/1/2"].token.strip_prefix(PREFIX).unwrap()).unwrap();
         assert!(!String::from_utf8_lossy(&bytes).contains("example"));
