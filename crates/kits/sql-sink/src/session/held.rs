@@ -26,9 +26,17 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 pub(super) struct Held {
     /// The sources whose rows in the offset table it locks. It moves nothing.
     sources: Moves,
+    /// Those whose rows have got the open transaction's number, which only they can be asked for.
+    stored: Moves,
     state: State,
     /// It has a step that moved an offset.
     has_changes: bool,
+}
+
+impl Held {
+    fn new(sources: Moves, state: State) -> Self {
+        Self { sources, stored: Moves::default(), state, has_changes: false }
+    }
 }
 
 enum State {
@@ -52,8 +60,7 @@ impl Session {
             self.warn_of_split("another sink, the dead letters or the state use its file too");
             return;
         }
-        self.held =
-            Some(Held { sources: Moves::none(source), state: State::Due, has_changes: false });
+        self.held = Some(Held::new(Moves::none(source), State::Due));
     }
 
     pub fn is_holding(&self) -> bool {
@@ -74,7 +81,7 @@ impl Session {
         if self.is_open() {
             let commit = self.driver.dialect().commit();
             self.or_lose(|connection, _| connection.execute_slow(commit))?;
-            self.held.iter().for_each(|held| self.offset_table.confirm(&held.sources));
+            self.held.iter().for_each(|held| self.offset_table.confirm(&held.stored));
         }
         self.held = None;
         Ok(())
@@ -127,6 +134,7 @@ impl Session {
         if let Some(held) = &mut self.held {
             for (source, moved) in &moves.0 {
                 held.sources.0.entry(source.clone()).or_default();
+                held.stored.0.entry(source.clone()).or_default();
                 held.has_changes |= !moved.is_empty();
             }
         }
@@ -165,6 +173,7 @@ impl Session {
         }
         if let Some(held) = self.held.as_mut().filter(|_| has_committed) {
             held.state = State::Due;
+            self.offset_table.confirm(&std::mem::take(&mut held.stored));
             if std::mem::take(&mut held.has_changes) {
                 self.warn_of_split("it had to create or alter a table, which commits there");
             }
@@ -233,8 +242,7 @@ impl Session {
 
     /// Makes everything fail with `error` from now on.
     pub(super) fn give_up(&mut self, error: Error) -> Failure {
-        let state = State::Lost(error.clone());
-        self.held = Some(Held { sources: Moves::default(), state, has_changes: false });
+        self.held = Some(Held::new(Moves::default(), State::Lost(error.clone())));
         Failure::Fatal(error)
     }
 

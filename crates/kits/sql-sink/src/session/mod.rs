@@ -3,6 +3,8 @@
 mod held;
 mod neighbours;
 mod nested;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
