@@ -109,13 +109,17 @@ impl Files {
         self.find(url)?.ok_or_else(|| gone(url))
     }
 
+    pub fn find_range(&self, url: &str, range: Range<u64>) -> Result<Option<Vec<u8>>, Error> {
+        self.at(url, |store, key| store.get_range(key, range.clone()))
+    }
+
     pub fn get_range(&self, url: &str, range: Range<u64>) -> Result<Vec<u8>, Error> {
-        self.at(url, |store, key| store.get_range(key, range.clone()))?.ok_or_else(|| gone(url))
+        self.find_range(url, range)?.ok_or_else(|| gone(url))
     }
 
     /// For a file that is not empty.
     pub fn exists(&self, url: &str) -> Result<bool, Error> {
-        Ok(self.at(url, |store, key| store.get_range(key, 0..1))?.is_some())
+        Ok(self.find_range(url, 0..1)?.is_some())
     }
 
     pub fn put(&self, url: &str, bytes: &[u8]) -> Result<(), Error> {

@@ -17,6 +17,9 @@ use super::{Catalog, Name, Version};
 use crate::files::{self, Files};
 use crate::format::metadata::{Definition, Metadata, Update};
 
+/// Any metadata file is longer, and those that this crate writes have their UUID within it.
+const HEAD_BYTES: u64 = 96;
+
 pub struct Warehouse {
     /// A URL without a final slash.
     root: String,
@@ -64,6 +67,12 @@ impl Warehouse {
             table_uuid: String,
         }
         let url = self.file(name, version.number);
+        let Some(head) = self.files.find_range(&url, 0..HEAD_BYTES)? else { return Ok(false) };
+        let own = format!(r#""table-uuid":"{}""#, version.metadata.table_uuid);
+        if String::from_utf8_lossy(&head).contains(&own) {
+            return Ok(true);
+        }
+        // It is another table's, or another engine has laid it out.
         let Some(bytes) = self.files.find(&url)? else { return Ok(false) };
         let found: Identity = serde_json::from_slice(&bytes)
             .map_err(|error| Error::fatal(error).about(format!("cannot read {url}")))?;
@@ -175,16 +184,36 @@ mod tests {
     use crate::format::partition::Spec;
     use crate::format::schema::{Field, Schema, Type};
 
-    #[test]
-    fn a_commit_leaves_a_new_table_of_the_same_name_alone() {
-        let folder = tempfile::tempdir().unwrap();
+    fn warehouse_in(folder: &tempfile::TempDir) -> (Warehouse, Name, Definition) {
         let files = Files::new(S3Settings::default(), Patience::default());
         let warehouse = Warehouse::new(&format!("file://{}", folder.path().display()), files);
         let name = Name::parse("shop.orders", "default").unwrap();
         let fields = vec![Field::required(1, "id", Type::Int)];
         let schema = Schema { fields, identifiers: Vec::new() };
         let table = Definition { schema, spec: Spec::default(), properties: Properties::new() };
+        (warehouse, name, table)
+    }
 
+    #[test]
+    fn a_commit_reads_only_the_head_of_its_base_unless_another_engine_wrote_that() {
+        let folder = tempfile::tempdir().unwrap();
+        let (warehouse, name, table) = warehouse_in(&folder);
+        let base = warehouse.ensure(&name, &table).unwrap();
+        // What is left would not parse.
+        let url = warehouse.file(&name, base.number);
+        let head = warehouse.files.get_range(&url, 0..HEAD_BYTES).unwrap();
+        warehouse.files.put(&url, &head).unwrap();
+        let base = warehouse.commit(&name, &base, Vec::new()).unwrap().unwrap();
+
+        let indented = serde_json::to_vec_pretty(&base.metadata).unwrap();
+        warehouse.files.put(&warehouse.file(&name, base.number), &indented).unwrap();
+        assert!(warehouse.commit(&name, &base, Vec::new()).unwrap().is_some());
+    }
+
+    #[test]
+    fn a_commit_leaves_a_new_table_of_the_same_name_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (warehouse, name, table) = warehouse_in(&folder);
         let old = warehouse.ensure(&name, &table).unwrap();
         std::fs::remove_dir_all(folder.path().join("shop/orders")).unwrap();
         assert!(warehouse.commit(&name, &old, Vec::new()).unwrap().is_none());
