@@ -45,7 +45,7 @@ pub use identity::ByIdentity;
 pub use json::{Json, JsonMap};
 pub use name::TableName;
 pub use prefetch::{TABLES_AHEAD, prefetch, prefetch_counts};
-pub use progress::{Offset, Progress, Recipient, is_snapshot_part};
+pub use progress::{Offset, Progress, Recipient};
 pub use provenance::{ImageSide, Provenance};
 pub use record::{
     COLLECTION, Data, HEADER_PREFIX, OPERATIONS, Record, SCHEMA_NAME, operation_name,
