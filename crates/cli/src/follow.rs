@@ -7,8 +7,9 @@ use std::time::Duration;
 use rowyard_config::Pipeline;
 use rowyard_connector::{
     Allowance, Error, Owner, Resume, Source, SourceContext, SourcePartitions, SourceReport,
-    now_millis,
+    StateStore, now_millis,
 };
+use rowyard_engine::{HiddenGuard, SourceSetup};
 use rowyard_model::{Batch, Progress, Recipient, StatementScope, TableName, TableSchema};
 use rowyard_route::internal::RuleSet;
 
@@ -36,6 +37,17 @@ pub struct Following<'a> {
 
 pub fn wants_details(pipeline: &Pipeline) -> bool {
     pipeline.sinks.iter().any(|sink| sink.connector.capabilities().wants_details)
+}
+
+/// What a source's rows must pass before any of them is printed.
+pub fn hidden_guard<'a>(
+    (pipeline, rules, source): (&Pipeline, &'a RuleSet, usize),
+    store: &mut Option<Box<dyn StateStore>>,
+) -> Result<HiddenGuard<'a>, Error> {
+    let sources: Vec<_> = (pipeline.sources.iter())
+        .map(|it| SourceSetup::new(&it.name, Arc::clone(&it.connector)))
+        .collect();
+    HiddenGuard::load(store, rules, &sources, source)
 }
 
 impl<'a> Following<'a> {

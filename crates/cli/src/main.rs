@@ -6,7 +6,6 @@ mod config_args;
 mod connect;
 mod failure;
 mod follow;
-mod hidden_names;
 mod http;
 mod logging;
 mod markdown;

@@ -9,7 +9,7 @@ mod state;
 mod status;
 
 pub use outage::Outage;
-pub use run::{observe_former_columns, recall_named_targets, run, run_with_reloads};
+pub use run::{HiddenGuard, recall_named_targets, run, run_with_reloads};
 pub use setup::{
     CompileRules, ConfigFile, Control, DeadLetterSetup, OpenStore, RunOptions, Setup, SinkSetup,
     SourceSetup,

@@ -1,7 +1,6 @@
 //! `rowyard tail`
 
 mod change;
-mod hidden;
 mod key;
 mod tracer;
 
@@ -21,15 +20,17 @@ use self::key::KeyFilter;
 use self::tracer::Tracer;
 use crate::config_args::{ConfigArgs, require_runnable};
 use crate::failure::{Failure, Outcome};
-use crate::follow::{Following, Listener, wants_details};
+use crate::follow::{Following, Listener, hidden_guard, wants_details};
+use crate::state_args::{StateArgs, StateLocation};
 use crate::table_filter::TableFilter;
-use crate::{hidden_names, uncalled};
+use crate::uncalled;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "It reads the sources beside the pipeline, and shows what the rules make of each change, masks
-applied. It uses no state, writes nothing, and calls no webhook. With --key it first shows where a
-database's row goes as it is now.
+applied. It writes nothing and calls no webhook. It needs no state, but learns from one which columns
+the tables had, so that a renamed one stays hidden. With --key it first shows where a database's row
+goes as it is now.
 
 Examples:
   rowyard tail pipeline.yaml 'shop_*.orders' --key 42
@@ -38,6 +39,8 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
+    #[command(flatten)]
+    state: StateArgs,
     /// Only these tables: names or patterns, as [source:]schema.table
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
@@ -65,6 +68,7 @@ fn start(text: &str) -> Result<Start, &'static str> {
 
 pub fn execute(args: &Args) -> Outcome {
     let mut pipelines = args.config.load()?;
+    let alone = pipelines.len() == 1;
     pipelines.retain(|pipeline| pipeline.enabled);
     pipelines.iter().try_for_each(require_runnable)?;
     uncalled::note(pipelines.iter().map(|pipeline| &pipeline.rules), false)?;
@@ -78,9 +82,10 @@ pub fn execute(args: &Args) -> Outcome {
     let mut sources = Vec::new();
     for pipeline in &pipelines {
         let rules = RuleSet::compile(pipeline.rules.clone()).map_err(Failure::refused)?;
+        let state = args.state.locate(pipeline, alone)?;
         let all = pipeline.sources.iter().enumerate();
         let read = all.filter(|(_, it)| !args.once || it.connector.capabilities().has_tables);
-        sources.extend(read.map(|(index, _)| (pipeline, Arc::clone(&rules), index)));
+        sources.extend(read.map(|(index, _)| (pipeline, Arc::clone(&rules), index, state.clone())));
     }
     if sources.is_empty() {
         let kind = if args.once { "a MySQL or PostgreSQL source" } else { "an enabled pipeline" };
@@ -89,7 +94,9 @@ pub fn execute(args: &Args) -> Outcome {
     thread::scope(|scope| {
         let tail = &tail;
         let threads: Vec<_> = (sources.iter())
-            .map(|(pipeline, rules, index)| scope.spawn(move || tail.read(pipeline, rules, *index)))
+            .map(|(pipeline, rules, index, state)| {
+                scope.spawn(move || tail.read(pipeline, rules, *index, state))
+            })
             .collect();
         let bug = |_| Err(Error::fatal("rowyard hit a bug, described above"));
         threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(bug))
@@ -113,12 +120,19 @@ struct Tail<'a> {
 }
 
 impl Tail<'_> {
-    fn read(&self, pipeline: &Pipeline, rules: &Arc<RuleSet>, source: usize) -> Result<(), Error> {
+    fn read(
+        &self,
+        pipeline: &Pipeline,
+        rules: &Arc<RuleSet>,
+        source: usize,
+        state: &StateLocation,
+    ) -> Result<(), Error> {
         let endpoint = &pipeline.sources[source];
-        let mut names = rules.hidden_names();
-        hidden_names::check(pipeline, rules, &mut names)
+        let guard = state
+            .open_if_present()
+            .and_then(|mut store| hidden_guard((pipeline, &**rules, source), &mut store))
             .inspect_err(|_| self.stop.store(true, Ordering::Relaxed))?;
-        let tracer = Tracer::new(pipeline, rules, source, (&self.tables, &self.key), names);
+        let tracer = Tracer::new(pipeline, rules, source, (&self.tables, &self.key), guard);
         let mut reader = Reader { tail: self, pipeline, rules, source, tracer };
         let outcome = match self.args.once {
             true => reader.look_up(),

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use rowyard_config::Pipeline;
 use rowyard_connector::{Error, Messages, SinkBatch};
+use rowyard_engine::HiddenGuard;
 use rowyard_model::{
     Content, Data, Events, Json, PartitionChoice, Record, Row, SinkKind, SourceInfo, TableName,
 };
-use rowyard_route::internal::{HiddenNames, Routed, RuleSet, SourceRouter};
+use rowyard_route::internal::{Routed, RuleSet, SourceRouter};
 use serde_json::value::RawValue;
 
 use super::change::{Change, Delivery};
-use super::hidden::SeenColumns;
 use super::key::KeyFilter;
 use crate::output::word;
 use crate::table_filter::TableFilter;
@@ -28,8 +28,7 @@ pub struct Tracer<'a> {
     tables: &'a TableFilter,
     key: &'a KeyFilter,
     router: SourceRouter,
-    seen: SeenColumns,
-    names: HiddenNames<'a>,
+    guard: HiddenGuard<'a>,
     /// For each sink of topics that can be asked.
     topics: Vec<Option<Topics>>,
     /// No step that is left uncalled could have hidden a value.
@@ -50,7 +49,7 @@ impl<'a> Tracer<'a> {
         rules: &'a Arc<RuleSet>,
         source: usize,
         (tables, key): (&'a TableFilter, &'a KeyFilter),
-        names: HiddenNames<'a>,
+        guard: HiddenGuard<'a>,
     ) -> Self {
         let topics = pipeline.sinks.iter().map(|sink| {
             let is_topics = sink.connector.capabilities().kind == SinkKind::Topics;
@@ -62,8 +61,7 @@ impl<'a> Tracer<'a> {
         Self {
             shows_rows: steps.all(|it| it.server().is_none() || it.written_fields().is_empty()),
             router: uncalled::router(rules, source),
-            seen: SeenColumns::default(),
-            names,
+            guard,
             topics: topics.collect(),
             pipeline,
             rules,
@@ -82,21 +80,13 @@ impl<'a> Tracer<'a> {
         let (mut traced, source) = (Traced::new(), self.source_name());
         let routed = match events {
             Events::Rows(rows) => {
-                for schema in rows.schemas() {
-                    let columns: Vec<_> =
-                        schema.columns.iter().map(|it| it.name.as_str()).collect();
-                    self.names.observe(self.source, &schema.name, &columns);
-                }
-                if let Some(slip) = self.names.slip() {
-                    return Err(Error::fatal(slip.cause()).remedy(slip.remedy()));
-                }
                 let wanted: Vec<_> =
                     rows.schemas().iter().map(|it| self.tables.takes(source, &it.name)).collect();
                 let mut last = None;
                 for (index, row) in (0..).zip(rows.iter()) {
                     let slot = row.schema_slot();
                     if wanted[slot] && last.replace(slot) != Some(slot) {
-                        self.seen.check(self.rules, self.source, row.schema())?;
+                        self.guard.admit(&rows.schemas()[slot])?;
                     }
                     if wanted[slot] && self.key.takes_row(row) {
                         traced.insert(index, (row.schema().name.clone(), self.of_row(row)));
@@ -129,7 +119,7 @@ impl<'a> Tracer<'a> {
                     let error = Error::fatal(stop.error.cause()).remedy(stop.error.remedy());
                     return Err(error.table(table).at(change.source_info.borrowed()));
                 }
-                self.seen.follow(&change.event);
+                self.guard.follow(&change.event);
                 routed
             }
             Events::Unreadable(event) | Events::Gap(event) => {

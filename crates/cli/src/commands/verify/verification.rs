@@ -7,7 +7,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rowyard_config::Pipeline;
 use rowyard_connector::{Database, Error, StateStore, label};
-use rowyard_engine::{RowKey, observe_former_columns, recall_named_targets, stored_status};
+use rowyard_engine::{HiddenGuard, RowKey, recall_named_targets, stored_status};
 use rowyard_model::{Content, Rows, TableName, TableSchema, TableSnapshot};
 use rowyard_route::internal::{RouteMatch, RuleSet, SourceRouter};
 
@@ -17,9 +17,9 @@ use super::repair::{Repair, Table};
 use super::report::Report;
 use super::spool::{Side, Spool, Touched};
 use crate::failure::Failure;
-use crate::follow::wants_details;
+use crate::follow::{hidden_guard, wants_details};
 use crate::logging::BARS;
-use crate::{hidden_names, uncalled};
+use crate::uncalled;
 
 const STEPS: &str = "{wide_bar} {pos} of {len} tables and targets, {eta} left";
 const ROWS: &str = "{human_pos} rows read; now {wide_msg}";
@@ -101,9 +101,13 @@ impl<'a> Verification<'a> {
         report: &mut Report,
     ) -> Result<(), Failure> {
         let pipeline = self.pipeline;
-        self.check_hidden_names(store)?;
         let (sources, others): (Vec<_>, Vec<_>) = (pipeline.sources.iter().enumerate())
             .partition(|(_, source)| source.connector.capabilities().has_tables);
+        // A difference shows its key, which in a table without one is the whole row.
+        let (rules, mut guards) = (Arc::clone(&self.rules), Vec::new());
+        for (index, _) in &sources {
+            guards.push(hidden_guard((pipeline, &*rules, *index), store)?);
+        }
         for (_, source) in others {
             tracing::warn!(
                 "source {} has no tables to read, so its rows count as extra",
@@ -124,8 +128,8 @@ impl<'a> Verification<'a> {
         }
         self.spool.bar = bar(ROWS);
         let mut readings = Vec::new();
-        for (index, source) in &sources {
-            let reading = self.read_source(*index, readings.len(), store);
+        for ((index, source), guard) in sources.iter().zip(&mut guards) {
+            let reading = self.read_source(*index, readings.len(), guard, store);
             readings.push(reading.map_err(of_source(&source.name))?);
         }
         self.read_targets()?;
@@ -147,22 +151,12 @@ impl<'a> Verification<'a> {
         Ok(())
     }
 
-    /// A difference shows its key, which in a table without one is the whole row.
-    fn check_hidden_names(&self, store: &mut Option<Box<dyn StateStore>>) -> Result<(), Error> {
-        let mut names = self.rules.hidden_names();
-        if let Some(store) = store.as_deref_mut() {
-            for (index, source) in self.pipeline.sources.iter().enumerate() {
-                observe_former_columns(store, (index, source.name.as_str()), &mut names)?;
-            }
-        }
-        hidden_names::check(self.pipeline, &self.rules, &mut names)
-    }
-
     /// Spools what a source's rows should have become.
     fn read_source(
         &mut self,
         index: usize,
         number: usize,
+        guard: &mut HiddenGuard<'_>,
         store: &mut Option<Box<dyn StateStore>>,
     ) -> Result<Reading<'a>, Error> {
         let source = &self.pipeline.sources[index];
@@ -183,6 +177,7 @@ impl<'a> Verification<'a> {
             recall_named_targets(&mut router, store, &source.name)?;
         }
         for schema in &tables {
+            guard.admit(schema)?;
             let table = self.include(&mut router, schema, (index, number))?;
             self.note_unlisted(&mut router, schema, index, store.is_some());
             self.repair.iter_mut().zip([table]).for_each(|(repair, it)| repair.tables.push(it));

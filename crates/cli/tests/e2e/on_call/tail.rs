@@ -1,6 +1,6 @@
 //! `rowyard tail`
 
-use rowyard_testkit::{Kafka, Kind, Message, Output, rowyard};
+use rowyard_testkit::{Kafka, Kind, Message, Output, Rowyard, rowyard};
 use serde_json::{Value, json};
 
 use super::Rig;
@@ -112,18 +112,36 @@ fn it_reads_a_topic_outside_its_group_and_a_file_from_its_start() {
     assert!(!rowyard.path("out").exists() && !rowyard.path(".rowyard").exists());
 }
 
-/// Tails all of these lines of a file, with `ssn` masked.
-fn tail_masked(lines: &[Value]) -> Output {
-    let rowyard = rowyard!();
+/// A pipeline that reads these lines of a file, through this step.
+fn write_pipeline(rowyard: &Rowyard, step: &Value, lines: &[Value]) {
     let config = json!({"version": 1, "sources": {"in": "file:in.jsonl"}, "sinks": {"out": "file:out"},
-        "steps": [{"mask": {"columns": ["ssn"], "value": "hidden"}}], "default": {"target": "{table}"}});
+        "steps": [step], "default": {"target": "{table}"}});
     rowyard.write("p.yaml", config.to_string());
     rowyard.write(
         "in.jsonl",
         lines.iter().map(Value::to_string).collect::<Vec<_>>().join("\n") + "\n",
     );
+}
+
+fn masking(columns: &[&str]) -> Value {
+    json!({"mask": {"columns": columns, "value": "hidden"}})
+}
+
+fn tail_all(rowyard: &Rowyard, step: &Value, lines: &[Value]) -> Output {
+    write_pipeline(rowyard, step, lines);
     let limit = lines.len().to_string();
     rowyard.run(&["tail", "p.yaml", "--from", "earliest", "--limit", limit.as_str()])
+}
+
+/// Tails all of these lines of a file, with `ssn` masked.
+fn tail_masked(lines: &[Value]) -> Output {
+    tail_all(&rowyard!(), &masking(&["ssn"]), lines)
+}
+
+fn insert_into(table: &str, column: &str) -> Value {
+    let mut insert = insert_with(column);
+    insert["table"] = json!(table);
+    insert
 }
 
 fn insert_with(column: &str) -> Value {
@@ -159,6 +177,52 @@ fn it_stops_at_a_row_for_which_a_hidden_name_is_misspelt() {
     let output = tail_masked(&[insert_with("s_sn")]);
     output.assert_exit(1, &["a step hides `ssn`", "write `s_sn`"]);
     assert!(!format!("{output:?}").contains("SECRET"));
+}
+
+#[test]
+fn without_a_state_it_stops_at_a_table_that_may_have_been_renamed_before_it_started() {
+    let lines = [insert_into("other", "ssn"), insert_with("tax_id")];
+    let output = tail_masked(&lines);
+    output.assert_exit(1, &["`ssn`, which this table lacks", "--state", "write `ssn*`"]);
+    assert!(!format!("{output:?}").contains("SECRET"));
+    let output = tail_all(&rowyard!(), &masking(&["ssn*", "tax_id*"]), &lines);
+    assert!(!output.assert_success().stdout.contains("SECRET"));
+
+    let step = json!({"tables": "s.t", "drop": ["ssn"]});
+    let output = tail_all(&rowyard!(), &step, &[insert_into("people", "ssn")]);
+    output.assert_exit(1, &["passes this table by"]);
+    assert!(!format!("{output:?}").contains("SECRET"));
+}
+
+#[test]
+fn the_state_tells_it_a_renamed_column_from_one_that_a_table_never_had() {
+    let (rowyard, step) = (rowyard!(), masking(&["ssn*", "pin"]));
+    let first = [insert_with("ssn"), insert_into("cards", "pin"), insert_into("notes", "note")];
+    write_pipeline(&rowyard, &step, &first);
+    rowyard.run(&["run", "p.yaml", "--until-end"]).assert_success();
+
+    let output = tail_all(&rowyard, &step, &[insert_into("notes", "note")]);
+    assert!(output.assert_success().stdout.contains("SECRET"));
+    let output = tail_all(&rowyard, &step, &[insert_with("tax_id")]);
+    output.assert_exit(1, &["is gone and `tax_id` is new"]);
+    assert!(!format!("{output:?}").contains("SECRET"));
+}
+
+#[test]
+fn tail_and_verify_refuse_a_column_that_is_renamed_in_one_of_two_tables() {
+    let Some(rig) = Rig::of(Kind::Mysql) else { return };
+    for table in ["a", "b"] {
+        rig.db.execute(&format!("CREATE TABLE {table} (id int PRIMARY KEY, n int, mail text)"));
+        rig.fill(table, 1, "0, 'ann@example.com'");
+    }
+    let rules = "steps: [drop: [mail]]\nsinks: {out: 'file:out'}\ndefault: {target: '{table}'}";
+    rig.configure("", rules);
+    rig.run_to_end();
+    rig.db.execute("ALTER TABLE b CHANGE mail contact text");
+    for output in [rig.command("tail", &["--key", "1", "--once"]), rig.command("verify", &[])] {
+        output.assert_exit(1, &["is gone and `contact` is new"]);
+        assert!(!format!("{output:?}").contains("ann@"));
+    }
 }
 
 #[test]

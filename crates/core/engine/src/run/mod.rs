@@ -30,7 +30,7 @@ mod throttle;
 mod turns;
 
 pub use dispatch::recall_named_targets;
-pub use hidden::observe_former_columns;
+pub use hidden::HiddenGuard;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

@@ -115,6 +115,29 @@ impl HiddenNames<'_> {
         self.unmatched.iter().find_map(HiddenName::slip)
     }
 
+    /// The first name whose column may show under another name, or in a table with another name,
+    /// given that one table has been observed and nothing is known of its past.
+    pub fn doubt(&self) -> Option<Error> {
+        self.slip().or_else(|| {
+            let hidden = self.unmatched.iter().find(|it| it.applies || it.shown_in.is_some())?;
+            let name = &hidden.name;
+            let (cause, check) = match hidden.applies {
+                true => (
+                    format!("a step hides `{name}`, which this table lacks, as after a rename"),
+                    "hide the column's new name, if it has one",
+                ),
+                false => (
+                    format!("a step hides `{name}` but passes this table by, as after its rename"),
+                    "add the table to the step, if it was renamed",
+                ),
+            };
+            let remedy = format!(
+                "give the --state of a run that has read this table; or {check}, and write `{name}*`"
+            );
+            Some(Error::new(cause, remedy).in_rule(&hidden.step.origin).stopping())
+        })
+    }
+
     /// The names whose step has met tables, but not their column.
     pub fn missing(&self) -> impl Iterator<Item = &str> {
         self.unmatched.iter().filter(|hidden| hidden.applies).map(|hidden| hidden.name.as_str())

@@ -4,6 +4,8 @@
 //! may be set to pass no DDL. So the state keeps the columns of each table that has a hidden one,
 //! and every new version of the table is compared with them before any of its rows is routed.
 
+mod guard;
+
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
@@ -12,9 +14,10 @@ use rowyard_model::{DdlKind, SchemaChange, TableName, TableSchema};
 use rowyard_route::internal::{HiddenNames, RuleSet};
 use serde::{Deserialize, Serialize};
 
+pub use self::guard::HiddenGuard;
 use super::tables::route_error;
-use crate::Setup;
 use crate::state::{entry, keys, read_under};
+use crate::{Setup, SourceSetup};
 
 /// A table's columns, by name.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,7 +38,10 @@ impl Columns {
     }
 }
 
-fn load(store: &mut dyn StateStore, source: &str) -> Result<HashMap<TableName, Columns>, Error> {
+/// The tables of one source that have or had a hidden column.
+type Known = HashMap<TableName, Columns>;
+
+fn load(store: &mut dyn StateStore, source: &str) -> Result<Known, Error> {
     let stored = read_under(store, &keys::COLUMNS.of(source))?.into_iter();
     Ok(stored.filter_map(|(name, columns)| Some((keys::parse_table(&name)?, columns))).collect())
 }
@@ -74,33 +80,29 @@ pub fn would_show_any(
     Ok(false)
 }
 
-/// Tells `names` of the hidden columns that a run has seen leave the tables of this source, which
-/// has that number and name. A step may go on naming them.
-pub fn observe_former_columns(
+/// What the state has of each source, and the hidden names that this leaves unmatched.
+fn recall<'a>(
     store: &mut dyn StateStore,
-    (index, source): (usize, &str),
-    names: &mut HiddenNames<'_>,
-) -> Result<(), Error> {
-    for (table, columns) in load(store, source)? {
-        let former: Vec<&str> = columns.former.iter().map(String::as_str).collect();
-        if !former.is_empty() {
-            names.observe(index, &table, &former);
-        }
-    }
-    Ok(())
-}
-
-/// Refuses a name that a step hides and no table has, before anything is written. The databases are
-/// asked only if the state does not know a name, or a hidden column is to show.
-pub fn check_names(store: &mut dyn StateStore, setup: &Setup) -> Result<(), Error> {
-    let (rules, mut names) = (&*setup.rules, setup.rules.hidden_names());
-    let mut known = Vec::new();
+    setup: &'a Setup,
+) -> Result<(Vec<Known>, HiddenNames<'a>), Error> {
+    let (mut known, mut names) = (Vec::new(), setup.rules.hidden_names());
     for (index, source) in setup.sources.iter().enumerate() {
         let tables = load(store, &source.name)?;
         tables.iter().for_each(|(table, columns)| names.observe(index, table, &columns.ever()));
         known.push(tables);
     }
-    for ((index, source), known) in setup.sources.iter().enumerate().zip(known) {
+    Ok((known, names))
+}
+
+/// Tells `names` of the databases' tables. They are asked only if a name is unmatched, or a hidden
+/// column is to show.
+fn ask_databases(
+    rules: &RuleSet,
+    sources: &[SourceSetup],
+    known: &[Known],
+    names: &mut HiddenNames<'_>,
+) -> Result<(), Error> {
+    for ((index, source), known) in sources.iter().enumerate().zip(known) {
         let uncovers = || known.iter().any(|table| !uncovered(rules, index, table).is_empty());
         if !source.can.has_tables || names.all_matched() && !uncovers() {
             continue;
@@ -121,6 +123,13 @@ pub fn check_names(store: &mut dyn StateStore, setup: &Setup) -> Result<(), Erro
             }
         }
     }
+    Ok(())
+}
+
+/// Refuses a name that a step hides and no table has, before anything is written.
+pub fn check_names(store: &mut dyn StateStore, setup: &Setup) -> Result<(), Error> {
+    let (known, mut names) = recall(store, setup)?;
+    ask_databases(&setup.rules, &setup.sources, &known, &mut names)?;
     let is_complete = setup.sources.iter().all(|source| source.can.has_tables);
     let err = if is_complete { names.errors().next() } else { names.slip() };
     err.map_or(Ok(()), |err| Err(route_error(&err)))
@@ -131,7 +140,7 @@ pub struct HiddenColumns<'a> {
     rules: &'a RuleSet,
     source: usize,
     name: String,
-    tables: HashMap<TableName, Columns>,
+    tables: Known,
     names: HiddenNames<'a>,
     warned: HashSet<String>,
 }
@@ -142,16 +151,19 @@ impl<'a> HiddenColumns<'a> {
         setup: &'a Setup,
         source: usize,
     ) -> Result<Self, Error> {
-        let (rules, mut names) = (&*setup.rules, setup.rules.hidden_names());
-        let mut own = (String::new(), HashMap::default());
-        for (index, each) in setup.sources.iter().enumerate() {
-            let tables = load(store, &each.name)?;
-            tables.iter().for_each(|(table, columns)| names.observe(index, table, &columns.ever()));
-            if index == source {
-                own = (each.name.clone(), tables);
-            }
-        }
-        Ok(Self { rules, source, name: own.0, tables: own.1, names, warned: HashSet::default() })
+        let (mut known, names) = recall(store, setup)?;
+        Ok(Self::new(&setup.rules, &setup.sources, source, known.swap_remove(source), names))
+    }
+
+    fn new(
+        rules: &'a RuleSet,
+        sources: &[SourceSetup],
+        source: usize,
+        tables: Known,
+        names: HiddenNames<'a>,
+    ) -> Self {
+        let name = sources[source].name.clone();
+        Self { rules, source, name, tables, names, warned: HashSet::default() }
     }
 
     /// Takes in table versions that rows or the catalog show. `is_checked` if
