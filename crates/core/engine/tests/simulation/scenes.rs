@@ -282,6 +282,36 @@ fn a_reload_accepts_no_growth_of_a_topic_that_comes_after_it() {
     assert!(error.to_string().contains("had 2 partitions and now has 3"), "{error}");
 }
 
+#[test]
+fn going_back_to_a_reloads_rules_does_not_renew_its_consent() {
+    let mut scene = Scene::new(&new_world(), |scene, cx| {
+        cx.claim(SourcePartitions::All)?;
+        scene.push(cx, 0..4)?;
+        scene.partitions.store(2, SeqCst);
+        let request = ReloadRequest { accept_key_changes: true, ..ReloadRequest::default() };
+        ReloadTicket::submit(&mut scene.process.world.clone(), &request)?;
+        wait_until(|| cx.wants_switch());
+        cx.switch_rules()?;
+        cx.claim(SourcePartitions::All)?;
+        wait_until(|| scene.outcome() == Some(ReloadOutcome::Applied));
+
+        scene.partitions.store(0, SeqCst);
+        scene.edit(BEFORE);
+        wait_until(|| cx.wants_switch());
+        cx.switch_rules()
+    });
+    // The second reload fails at the topic, which comes back with fewer partitions.
+    scene.on_open = |scene, cx| match scene.partitions.load(SeqCst) {
+        0 => {
+            scene.partitions.store(1, SeqCst);
+            Err(Error::fatal("the topic is gone"))
+        }
+        count => cx.pin_partitions("t", count).map(drop),
+    };
+    let error = scene.play().unwrap_err();
+    assert!(error.to_string().contains("had 2 partitions and now has 1"), "{error}");
+}
+
 fn unreadable() -> Events {
     let place = SourceInfo { source_partition: "log".to_owned(), ..SourceInfo::default() };
     let message = Message { value: Some(b"{".as_slice()), ..Message::default() };

@@ -314,10 +314,12 @@ impl Reloader {
             (outcome.is_ok() && it.switch.first_without(|seat| &seat.is_settled).is_none())
                 || (it.opening.is_clean && is_untouched)
         });
-        let opening = |is_return, moved| Opening {
+        let has_reloaded = self.has_reloaded;
+        let opening = |is_return: bool, moved| Opening {
             is_reload: true,
             is_clean,
             is_return,
+            follows_reload: is_return && has_reloaded,
             moved,
             ..Opening::default()
         };

@@ -41,7 +41,8 @@ pub struct Opening {
     /// It goes back to rules that were running, because an edit was refused late.
     pub is_return: bool,
     /// It reopens the pipeline under the rules of an earlier reload, whose consent did not extend
-    /// to topics that have grown since, or to targets that have lost rows.
+    /// to topics that have grown since, or to targets that have lost rows. The flags themselves
+    /// stay set, since they still cover the edit of a table that is met only now.
     pub follows_reload: bool,
     /// Targets whose keys may change place.
     pub moved: BTreeSet<SinkTarget>,
