@@ -201,7 +201,7 @@ fn sinks_that_are_down_are_all_named_and_waited_for_after_a_restart_too() {
     rowyard.run(&["run", "p.yaml", "--until-end"]).assert_exit(1, &["sink one"]);
     let mut stopped = rowyard.spawn(&["run", "p.yaml"]);
     stopped.wait_for_log("retrying: sink two");
-    stopped.terminate().assert_exit(1, &["sink one"]);
+    stopped.terminate().assert_exit(0, &["stopped while waiting", "sink one"]);
 
     let mut served = Served::start(&rowyard, &[]);
     browser.open(&format!("http://{}/", served.address));

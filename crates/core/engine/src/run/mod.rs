@@ -55,7 +55,8 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
 const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Runs a pipeline until its sources end, `control` stops it, or an error does. `Ok` means that
-/// everything read is durable and checkpointed, except a transaction that the stop broke off.
+/// everything read is durable and checkpointed, except a transaction that the stop broke off, or
+/// that the stop came while the run waited to start again from its checkpoint.
 pub fn run(setup: Setup, control: &Control, monitor: &Arc<Monitor>) -> Result<(), Error> {
     run_with_reloads(setup, None, control, monitor)
 }
@@ -71,25 +72,29 @@ pub fn run_with_reloads(
     let mut setup = take_up(Arc::new(setup), &[], monitor);
     let (mut attempt, mut configs) = (0, None);
     let outcome = loop {
-        let started = Instant::now();
-        let outcome = run_once(&setup, control, monitor, &mut configs, &mut reloader);
+        let (started, mut has_read) = (Instant::now(), false);
+        let outcome =
+            run_once(&setup, control, monitor, &mut configs, &mut reloader, &mut has_read);
         if let Some(next) = reloader.next(&setup, &outcome) {
             setup = take_up(next, &reloader.handover.parked, monitor);
             (attempt, configs) = (0, None);
             continue;
         }
         attempt = if started.elapsed() < STEADY { attempt } else { 0 };
-        let has_run = monitor.lock().sources.iter().any(|source| source.has_connected);
         match outcome {
-            Err(error)
-                if error.kind() == ErrorKind::Retryable
-                    && has_run
-                    && setup.sources.iter().all(|source| !source.can.reads_once) =>
-            {
+            Err(error) if error.kind() == ErrorKind::Retryable && control.is_stopping() => {
+                if has_read {
+                    // The drain has failed.
+                    break Err(error);
+                }
+                tracing::warn!("stopped while waiting: {error}");
+                break Ok(());
+            }
+            Err(error) if error.kind() == ErrorKind::Retryable && may_restart(&setup, monitor) => {
                 tracing::warn!("restarting from the checkpoint: {error}");
                 monitor.lock().enter(Phase::Starting, Some(&error));
                 if !pause(backoff(attempt), || control.is_stopping()) {
-                    break Err(error);
+                    break Ok(());
                 }
                 attempt += 1;
             }
@@ -103,19 +108,31 @@ pub fn run_with_reloads(
     outcome
 }
 
+/// A pipeline that has never read its sources more likely has a wrong address than a server that is
+/// down.
+fn may_restart(setup: &Setup, monitor: &Monitor) -> bool {
+    let status = monitor.lock();
+    let has_connected = status.sources.iter().any(|source| source.has_connected);
+    let has_positions = status.sources.iter().all(|source| !source.stored.is_empty());
+    (has_connected || (has_positions && !setup.options.until_end))
+        && setup.sources.iter().all(|source| !source.can.reads_once)
+}
+
 fn take_up(setup: Arc<Setup>, parked: &[Parked], monitor: &Monitor) -> Arc<Setup> {
     monitor.lock().adopt(&setup, &Vec::from_iter(parked.iter().map(|it| it.name.as_str())));
     setup.on_start.iter().for_each(|tell| tell());
     setup
 }
 
-/// `configs` is what the state said of configs when this process first looked.
+/// `configs` is what the state said of configs when this process first looked. `has_read` is set
+/// once a source is started.
 fn run_once(
     setup: &Arc<Setup>,
     control: &Control,
     monitor: &Arc<Monitor>,
     configs: &mut Option<Lineage>,
     reloader: &mut Reloader,
+    has_read: &mut bool,
 ) -> Result<(), Error> {
     let Some(shared) = start::take_over(setup, control, monitor, configs, reloader)? else {
         return Ok(());
@@ -125,6 +142,7 @@ fn run_once(
     if let Err(error) = checked.and_then(|()| threads.start(&shared, reloader)) {
         shared.ending.break_down(error);
     }
+    *has_read = !threads.sources.is_empty();
     let store_works = supervise(&shared, &threads, reloader);
     reloader.note_end(&shared, threads.sources, store_works);
     if !shared.ending.is_abandoned() {

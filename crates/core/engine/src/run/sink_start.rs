@@ -23,7 +23,7 @@ pub fn open_sinks(
     mut start: impl FnMut(usize, Arc<SinkHandle>, Box<dyn Sink>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let setup = &shared.setup;
-    let is_trial = shared.opening.is_reload && !shared.opening.is_return;
+    let is_trial = shared.opening.is_trial();
     let waits =
         !setup.options.until_end && !is_trial && shared.monitor.lock().checkpoint_ms.is_some();
     let letters = setup.dead_letters.as_ref().map(|_| None);

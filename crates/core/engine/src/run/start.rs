@@ -42,6 +42,13 @@ pub fn take_over(
     }
     // The owner that this process waited for may have been a newer release.
     check_format(store.as_mut())?;
+    if !is_owner {
+        // The positions tell whether an error before the sources start is worth waiting out.
+        for (index, source) in setup.sources.iter().enumerate() {
+            let stored = read_under(store.as_mut(), &keys::PROGRESS.of(&source.name))?;
+            monitor.source(index, |source| source.stored = stored.into_iter().collect());
+        }
+    }
     load(setup, control, monitor, store, opening).map(Some)
 }
 

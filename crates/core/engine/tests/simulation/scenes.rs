@@ -11,7 +11,7 @@ use rowyard_connector::{
     SourceCapabilities, SourceConnector, SourceContext, SourcePartitions, SourceReport,
 };
 use rowyard_engine::{
-    ConfigFile, Control, DeadLetterSetup, ReloadOutcome, ReloadRequest, ReloadTicket, Setup,
+    ConfigFile, Control, DeadLetterSetup, Phase, ReloadOutcome, ReloadRequest, ReloadTicket, Setup,
     SinkSetup, SourceSetup, request_replays, run_with_reloads, stored_letters, waiting_replays,
 };
 use rowyard_model::{Batch, Events, Message, Offset, Progress, SourceInfo, Sourced};
@@ -42,6 +42,9 @@ struct Scene {
     routes: Arc<Mutex<&'static str>>,
     is_signalled: Arc<AtomicBool>,
     partitions: Arc<AtomicU32>,
+    /// How often the script has been called.
+    calls: Arc<AtomicU32>,
+    control: Control,
 }
 
 fn new_world() -> World {
@@ -69,6 +72,8 @@ impl Scene {
             routes: Arc::new(Mutex::new(BEFORE)),
             is_signalled: Arc::default(),
             partitions: Arc::new(AtomicU32::new(1)),
+            calls: Arc::default(),
+            control: Control::default(),
         }
     }
 
@@ -91,7 +96,7 @@ impl Scene {
 
     fn play(&self) -> Result<(), Error> {
         let file = Arc::new(self.clone());
-        run_with_reloads(self.setup(BEFORE), Some(file), &Control::default(), &self.process.monitor)
+        run_with_reloads(self.setup(BEFORE), Some(file), &self.control, &self.process.monitor)
     }
 
     fn edit(&self, routes: &'static str) {
@@ -138,6 +143,7 @@ impl SourceConnector for Scene {
 
 impl Source for Scene {
     fn run(&mut self, cx: &mut dyn SourceContext) -> Result<(), Error> {
+        self.calls.fetch_add(1, SeqCst);
         (self.script)(self, cx)
     }
 
@@ -240,11 +246,7 @@ fn read_the_rest(scene: &Scene, cx: &mut dyn SourceContext) -> Result<(), Error>
 #[test]
 fn a_pipe_that_is_yet_to_be_read_outlives_a_reload_that_fails() {
     // Only a pipeline with a checkpoint waits for a sink.
-    let world = new_world();
-    let rest = world.look().log.split_off(8);
-    Scene::new(&world, read_the_rest).play().unwrap();
-    world.look().log.extend(rest);
-
+    let world = world_that_has_run();
     let mut scene = Scene { is_pipe: true, ..Scene::new(&world, read_the_rest) };
     scene.on_open = |scene, _| match scene.outcome() {
         Some(ReloadOutcome::Refused) => Ok(()),
@@ -254,6 +256,73 @@ fn a_pipe_that_is_yet_to_be_read_outlives_a_reload_that_fails() {
     scene.play().unwrap();
     scene.process.assert_reload(ReloadOutcome::Refused, "the server is down");
     assert_eq!(switch_point(&world), LENGTH);
+}
+
+/// A world whose pipeline has stored a position, and has more to read.
+fn world_that_has_run() -> World {
+    let world = new_world();
+    let rest = world.look().log.split_off(8);
+    Scene::new(&world, read_the_rest).play().unwrap();
+    world.look().log.extend(rest);
+    world
+}
+
+fn down_at_first(scene: &Scene, cx: &mut dyn SourceContext) -> Result<(), Error> {
+    match scene.calls.load(SeqCst) {
+        1 => Err(Error::retryable("the server is down")),
+        _ => read_the_rest(scene, cx),
+    }
+}
+
+#[test]
+fn a_source_that_is_down_at_the_start_is_waited_for_only_if_it_has_been_read() {
+    let error = Scene::new(&new_world(), down_at_first).play().unwrap_err();
+    assert_eq!(error.cause(), "the server is down");
+
+    let world = world_that_has_run();
+    let scene = Scene::new(&world, down_at_first);
+    let mut setup = scene.setup(BEFORE);
+    setup.options.until_end = true;
+    run_with_reloads(setup, None, &scene.control, &scene.process.monitor).unwrap_err();
+    Scene::new(&world, |_, _| Err(Error::fatal("the password is wrong"))).play().unwrap_err();
+
+    Scene::new(&world, down_at_first).play().unwrap();
+    assert_eq!(switch_point(&world), LENGTH);
+}
+
+#[test]
+fn a_stop_while_a_sink_is_waited_for_is_no_failure() {
+    let mut scene = Scene::new(&world_that_has_run(), read_the_rest);
+    scene.on_open = |scene, _| {
+        scene.control.request_stop();
+        Err(Error::retryable("the server is down"))
+    };
+    scene.play().unwrap();
+    assert_eq!(scene.calls.load(SeqCst), 0);
+}
+
+#[test]
+fn a_stop_between_two_attempts_is_no_failure() {
+    // A cut within a transaction ends the first attempt, and every later one fails at the state.
+    let scene = Scene::new(&new_world(), |scene, cx| {
+        cx.claim(SourcePartitions::All)?;
+        scene.push(cx, 0..1)?;
+        Err(Error::retryable("the connection is cut"))
+    });
+    let (mut setup, monitor) = (scene.setup(BEFORE), &scene.process.monitor);
+    let (open, opens) = (setup.open_store, AtomicU32::new(0));
+    setup.open_store = Box::new(move || match opens.fetch_add(1, SeqCst) {
+        0 => open(),
+        _ => Err(Error::retryable("the state is down")),
+    });
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_until(|| monitor.lock().outage.is_some());
+            scene.control.request_stop();
+        });
+        run_with_reloads(setup, None, &scene.control, monitor).unwrap();
+    });
+    assert_eq!(monitor.lock().phase, Phase::Stopped);
 }
 
 #[test]

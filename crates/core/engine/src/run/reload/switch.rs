@@ -52,6 +52,13 @@ pub struct Opening {
     pub rehearsal: Option<Mutex<EditSummary>>,
 }
 
+impl Opening {
+    /// Whether its rules are new, and give way to the old ones if it fails.
+    pub fn is_trial(&self) -> bool {
+        self.is_reload && !self.is_return
+    }
+}
+
 /// All that a source has learnt from its setup and keeps. It can stay while this is the same.
 #[derive(PartialEq)]
 pub struct View {

@@ -99,7 +99,7 @@ fn read(source: &mut dyn Source, cx: &mut SourceWorker<'_>) -> Result<(), Error>
             return cx.break_off(outcome);
         }
         let error = match outcome {
-            Err(error) if error.kind() == ErrorKind::Retryable && cx.has_connected() => error,
+            Err(error) if error.kind() == ErrorKind::Retryable && cx.is_waited_for() => error,
             Ok(()) if std::mem::take(&mut cx.defers_backfills) && !cx.stopping() => {
                 // The source has read all there is, and the run must not end without them.
                 cx.dispatcher.caught_up = true;
@@ -239,6 +239,13 @@ impl SourceWorker<'_> {
             .sources
             .get(self.index)
             .is_some_and(|source| source.has_connected)
+    }
+
+    /// A source that has never stored a position more likely has a wrong address than a server that
+    /// is down. As for a sink, `--until-end` and new rules do not wait for a first connection.
+    fn is_waited_for(&self) -> bool {
+        let is_patient = !self.shared.setup.options.until_end && !self.shared.opening.is_trial();
+        self.has_connected() || (is_patient && !self.resume.progress.is_empty())
     }
 
     fn report_retry(&self, error: &Error, attempt: u32) {
