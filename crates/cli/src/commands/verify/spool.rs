@@ -289,6 +289,36 @@ mod tests {
     }
 
     #[test]
+    fn more_rows_than_fit_in_memory_are_spooled_and_sorted() {
+        const HEAP: usize = 64 << 20;
+        const ROW: usize = 8 << 10;
+        const ROWS: usize = HEAP / ROW * 3 / 2;
+        let (mut spool, origin) = (Spool::new().unwrap(), "x".repeat(ROW));
+        // SQLite fails an allocation past this, in the whole process. Other tests need little.
+        let limit = format!("PRAGMA hard_heap_limit = {HEAP}");
+        let set: i64 = spool.database.query_row(&limit, [], |row| row.get(0)).unwrap();
+        assert_eq!(set, HEAP as i64);
+        for key in (0..ROWS).rev() {
+            let entry = Entry {
+                table: "t".into(),
+                digest: Digest { key: key.to_string(), cells: vec![1], index: 0 },
+                effect: Add,
+                place: Place::default(),
+                spelling: None,
+            };
+            spool.add((0, "t"), Side::Source, &entry, Some(origin.as_str())).unwrap();
+        }
+        let mut next = 0_usize;
+        let count = |group: Group| {
+            assert_eq!((group.key, group.sides[0].count), (next.to_string(), 1));
+            next += 1;
+            Ok(())
+        };
+        spool.compare((0, "t"), count).unwrap();
+        assert_eq!(next, ROWS);
+    }
+
+    #[test]
     fn messages_fold_within_and_across_partitions() {
         assert_eq!(folded(&[(Set, 0, 6, &[1, 3]), (Patch, 0, 6, &[7])]), (1, 0, vec![7, 3]));
         assert_eq!(folded(&[(Set, 0, 6, &[1, 3]), (Set, 0, 7, &[7])]), (1, 0, vec![7]));
