@@ -41,7 +41,8 @@ pub struct Opening {
     /// It goes back to rules that were running, because an edit was refused late.
     pub is_return: bool,
     /// It reopens the pipeline under the rules of an earlier reload, whose consent did not extend
-    /// to topics that have grown since, or to targets that have lost rows.
+    /// to topics that have grown since, or to targets that have lost rows. The flags themselves
+    /// stay set, since they still cover the edit of a table that is met only now.
     pub follows_reload: bool,
     /// Targets whose keys may change place.
     pub moved: BTreeSet<SinkTarget>,
@@ -49,6 +50,13 @@ pub struct Opening {
     pub unchanged: Mutex<BTreeMap<String, Unchanged>>,
     /// Present if the attempt only rehearses. Edits are then collected, and neither judged nor logged.
     pub rehearsal: Option<Mutex<EditSummary>>,
+}
+
+impl Opening {
+    /// Whether its rules are new, and give way to the old ones if it fails.
+    pub fn is_trial(&self) -> bool {
+        self.is_reload && !self.is_return
+    }
 }
 
 /// All that a source has learnt from its setup and keeps. It can stay while this is the same.
