@@ -8,7 +8,6 @@ mod messages;
 mod offset_topic;
 mod producer;
 mod publisher;
-mod retry;
 mod topics;
 mod whole;
 mod writer;

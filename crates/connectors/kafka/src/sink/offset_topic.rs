@@ -13,14 +13,13 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rowyard_connector::{Error, ErrorKind, Owner, SinkBatch, SourcePartitions};
+use rowyard_connector::{Error, ErrorKind, Owner, SinkBatch, SourcePartitions, retrying};
 use rowyard_model::{Offset, Progress};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::producer::Producer;
 use super::producer::{Outgoing, ProducerConfig};
-use super::retry::retrying;
 use super::topics::Topic;
 use crate::cluster::{OFFSET_TOPIC_PREFIX, TICK, failure, refusal};
 use crate::reader::{Partition, Polled, Reader, offset_list};

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use rdkafka::admin::{NewTopic, TopicReplication};
-use rowyard_connector::{Error, SinkContext};
+use rowyard_connector::{Error, SinkContext, retrying};
 
-use super::retry::retrying;
 use super::written_topics::WrittenTopics;
 use crate::admin::{Admin, Counts, missing};
 use crate::cluster::{Cluster, REQUEST_TIMEOUT};

@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use rowyard_connector::{Error, SinkContext};
+use rowyard_connector::{Error, SinkContext, retrying};
 
-use super::retry::retrying;
 use crate::admin::{Admin, Counts, named};
 use crate::cluster::{OFFSET_TOPIC_PREFIX, REQUEST_TIMEOUT};
 use crate::describe::{Found, TopicId, describe, ids};

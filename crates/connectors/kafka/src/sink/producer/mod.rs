@@ -12,7 +12,6 @@ pub use self::config::{
     LARGEST_MESSAGE, Outgoing, ProducerConfig, TIMEOUT_PROPERTY, users_timeout,
 };
 use self::librdkafka::RdKafkaProducer;
-use super::retry::retrying;
 use super::topics::Topic;
 
 pub enum Producer {
