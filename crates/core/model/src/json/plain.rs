@@ -1,7 +1,7 @@
 //! Finding the first byte of a string that JSON must escape.
 
 /// The number of bytes before the first quote, backslash or control character.
-#[inline]
+#[inline(always)]
 pub(super) fn plain_prefix(text: &[u8]) -> usize {
     #[cfg(target_arch = "x86_64")]
     return vector::plain_prefix(text);
@@ -40,17 +40,22 @@ mod vector {
     use std::arch::x86_64::*;
 
     /// Most names and numbers end in the first block, which is therefore tested without a call.
-    #[inline]
+    #[inline(always)]
     pub fn plain_prefix(text: &[u8]) -> usize {
         let Some(first) = text.first_chunk() else { return super::by_words(text) };
         match hits_in_16(first) {
-            0 if text.len() >= 32 && is_x86_feature_detected!("avx2") => {
-                // SAFETY: the processor has AVX2.
-                unsafe { by_32(text) }
-            }
-            0 => by_16(text),
+            0 => by_widest(text),
             hits => hits.trailing_zeros() as usize,
         }
+    }
+
+    #[inline(never)]
+    fn by_widest(text: &[u8]) -> usize {
+        if text.len() >= 32 && is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has AVX2.
+            return unsafe { by_32(text) };
+        }
+        by_16(text)
     }
 
     pub fn by_16(text: &[u8]) -> usize {
