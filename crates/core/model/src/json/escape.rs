@@ -91,11 +91,36 @@ pub fn is_number(text: &[u8]) -> bool {
         || number_prefix(text) == Some(text.len())
 }
 
+/// The number of digits that `text` starts with. Eight are tested at once, for times' sake.
+#[inline]
+fn digit_prefix(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = text.as_chunks();
+    for (index, word) in words.iter().enumerate() {
+        // A digit becomes 0 to 9. A carry only spoils the bytes after one that is no digit.
+        let word = u64::from_le_bytes(*word) ^ (ONES * 0x30);
+        if let others @ 1.. = (word | word.wrapping_add(ONES * 0x76)) & (ONES << 7) {
+            return index * 8 + others.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
 /// The length of the JSON number that `text` starts with.
 #[inline]
 pub(super) fn number_prefix(text: &[u8]) -> Option<usize> {
+    if let [b'1'..=b'9', ..] = text
+        && let whole = digit_prefix(text)
+        && !matches!(text.get(whole), Some(b'.' | b'e' | b'E'))
+    {
+        return Some(whole);
+    }
+    any_number_prefix(text)
+}
+
+fn any_number_prefix(text: &[u8]) -> Option<usize> {
     let digits = |from: usize| {
-        let count = text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = digit_prefix(text.get(from..)?);
         (count > 0).then_some(from + count)
     };
     let start = usize::from(text.first() == Some(&b'-'));
@@ -107,4 +132,18 @@ pub(super) fn number_prefix(text: &[u8]) -> Option<usize> {
         end = digits(end + 1 + usize::from(matches!(text.get(end + 1), Some(b'+' | b'-'))))?;
     }
     Some(end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_end_at_any_other_byte_in_any_place() {
+        for (place, byte) in (0..19).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut text = *b"9081726354909090909";
+            text[place] = byte;
+            assert_eq!(digit_prefix(&text), if byte.is_ascii_digit() { 19 } else { place });
+        }
+    }
 }

@@ -121,8 +121,23 @@ impl<'a> Scanner<'a> {
             return self.string();
         }
         let start = self.at;
+        if let Some((kind, length)) = bare_scalar(self.rest()) {
+            self.at += length;
+            return Ok(Slice { kind, start, end: self.at });
+        }
         let kind = self.unquoted()?;
         Ok(Slice { kind, start, end: self.at })
+    }
+
+    /// The string, number, boolean or null that starts exactly at `at`, if it is valid.
+    #[inline(always)]
+    pub fn scalar_at(text: &'a str, at: usize) -> Option<Slice> {
+        let mut scanner = Self::inside(text, at);
+        if scanner.rest().first() == Some(&b'"') {
+            return scanner.string().ok();
+        }
+        let (kind, length) = bare_scalar(scanner.rest())?;
+        Some(Slice { kind, start: at, end: at + length })
     }
 
     /// Passes over the next value if its text is `known`, which must be a valid array or object.
@@ -267,6 +282,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A scanner inside a string, for [`unescape`](Self::unescape).
+    #[inline]
     pub(super) fn inside(text: &'a str, at: usize) -> Self {
         Self { at, ..Self::new(text) }
     }
@@ -315,5 +331,17 @@ impl<'a> Scanner<'a> {
         let unit = unit.ok_or(self.error("a bad \\u escape"))?;
         self.at += 6;
         Ok(unit as u16)
+    }
+}
+
+/// The kind and length of the null, boolean or number that `text` starts with. A number that may
+/// have too many digits is left to [`Scanner::token`].
+#[inline]
+fn bare_scalar(text: &[u8]) -> Option<(Kind, usize)> {
+    match text {
+        [b'n', b'u', b'l', b'l', ..] => Some((Kind::Null, 4)),
+        [b't', b'r', b'u', b'e', ..] => Some((Kind::Bool, 4)),
+        [b'f', b'a', b'l', b's', b'e', ..] => Some((Kind::Bool, 5)),
+        _ => Some((Kind::Number, number_prefix(text).filter(|length| *length <= MAX_DIGITS)?)),
     }
 }

@@ -35,6 +35,19 @@ impl Slice {
         matches!(self.kind, Kind::String | Kind::Escaped)
     }
 
+    /// Whether it is neither an array nor an object.
+    #[inline]
+    pub fn is_scalar(self) -> bool {
+        !matches!(self.kind, Kind::Array | Kind::Object)
+    }
+
+    /// Its bytes in the document, with a string's quotes.
+    #[inline]
+    pub fn json_range(self) -> Range<usize> {
+        let quote = usize::from(self.is_string());
+        self.start - quote..self.end + quote
+    }
+
     /// Its bytes in the document, without a string's quotes.
     #[inline]
     pub fn range(self) -> Range<usize> {
@@ -50,8 +63,7 @@ impl Slice {
     /// Its JSON text, with a string's quotes.
     #[inline]
     pub fn json(self, document: &str) -> &str {
-        let quote = usize::from(self.is_string());
-        document.get(self.start - quote..self.end + quote).unwrap_or_default()
+        document.get(self.json_range()).unwrap_or_default()
     }
 
     /// A string's content, or the JSON text of anything else.
