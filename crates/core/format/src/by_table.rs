@@ -18,6 +18,11 @@ impl<V> ByTable<V> {
         self.0.get(schema)?.get(table)?.first()
     }
 
+    #[inline]
+    pub fn latest_mut(&mut self, schema: &str, table: &str) -> Option<&mut V> {
+        self.0.get_mut(schema)?.get_mut(table)?.first_mut()
+    }
+
     /// Calls `then` with the version that `fits`, which is made from the latest if there is none.
     #[inline]
     pub fn with<T, E>(

@@ -17,6 +17,7 @@ mod format;
 mod infer;
 mod input;
 mod key_only;
+mod layouts;
 mod not_lines;
 mod number;
 mod object;

@@ -1,5 +1,6 @@
 //! canal-json, as TiCDC, Alibaba's canal and Flink CDC write it.
 
+mod layout;
 mod plan;
 mod read;
 mod table;

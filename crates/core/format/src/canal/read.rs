@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use rowyard_model::json;
-use rowyard_model::json::Slice;
+use rowyard_model::json::{Kind, Slice};
 use rowyard_model::{
-    Cell, DataType, Events, MessageFormat, Operation, Rows, SharedPlans, SourceInfo, TableName,
-    TableSchema,
+    Cell, DataType, Events, Message, MessageFormat, Operation, Rows, SharedPlans, SourceInfo,
+    TableName, TableSchema,
 };
 
+use super::layout::RowLayout;
 use super::table::{Declared, Reading, Version, key_names};
 use crate::by_table::ByTable;
 use crate::ddl;
@@ -14,8 +15,10 @@ use crate::envelope::Member;
 use crate::error::{FormatError, Result};
 use crate::infer::{Guesses, Sample};
 use crate::input::{Decoded, Input, arrange, bad_value, no_such, only_a_key, too_many_digits};
+use crate::layouts::Layouts;
 use crate::ticdc::claim;
 use crate::wanted::Wanted;
+use crate::zone::WriterZone;
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -23,13 +26,25 @@ pub(crate) struct Reader {
     shapes: SharedPlans<String, Declared>,
     guesses: Guesses,
     images: Images,
+    layouts: Layouts<RowLayout>,
+    /// What the last message had in its layout's gaps.
+    values: Vec<Slice>,
 }
 
 /// One element of `data` and of `old`, by column.
 #[derive(Default)]
-struct Images {
-    data: Vec<Option<Slice>>,
-    old: Vec<Option<Slice>>,
+pub(super) struct Images {
+    pub data: Vec<Option<Slice>>,
+    pub old: Vec<Option<Slice>>,
+}
+
+/// What a row is made of, besides its images and its table.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    text: &'a str,
+    zone: Option<&'a WriterZone>,
+    operation: Operation,
+    ordinal: u64,
 }
 
 /// One row of a message.
@@ -48,6 +63,41 @@ impl Reader {
         self.tables
             .latest(database, table)
             .map(|version| (&*version.shape.sql_type, &*version.shape.mysql_type))
+    }
+
+    /// Reads a message without parsing it, if its layout is known and its table has not changed.
+    /// Otherwise it returns false, and has changed nothing.
+    #[inline]
+    pub fn read_familiar(
+        &mut self,
+        source_info: SourceInfo<&str>,
+        (message, text): (Message<'_>, &str),
+        zone: Option<&WriterZone>,
+        rows: &mut Rows,
+    ) -> Result<bool> {
+        let Some(layout) = self.layouts.find(text, &mut self.values) else { return Ok(false) };
+        let values = &self.values;
+        let name =
+            |gap: usize| text.get(values[gap].range()).filter(|_| values[gap].kind == Kind::String);
+        let version = (name(layout.database).zip(name(layout.table)))
+            .and_then(|(database, table)| self.tables.latest_mut(database, table))
+            .filter(|it| Arc::ptr_eq(&it.shape, &layout.shape) || it.shape.is_like(&layout.shape));
+        let Some(version) = version else { return Ok(false) };
+        let number = |gap: Option<usize>| values[gap?].text(text).parse().ok();
+        let commit_ts = (number(layout.commit_ts))
+            .or_else(|| number(layout.es).map(SourceInfo::commit_ts_at))
+            .unwrap_or(source_info.commit_ts);
+        let format = zone.is_none().then_some(MessageFormat::CanalJson);
+        rows.begin_message(SourceInfo { commit_ts, ..source_info }, Message { format, ..message });
+        let images = &mut self.images;
+        for (image, gaps) in [(&mut images.old, &layout.old), (&mut images.data, &layout.data)] {
+            image.clear();
+            image.extend(gaps.iter().map(|gap| gap.map(|gap| values[gap])));
+        }
+        version.follow_digits(&images.data, &images.old, text);
+        let origin = Origin { text, zone, operation: layout.operation, ordinal: 0 };
+        images.push(version.schema(), &version.shape.readings, origin, rows)?;
+        Ok(true)
     }
 
     pub fn read(&mut self, input: &Input<'_>, rows: &mut Rows) -> Result<Decoded> {
@@ -106,6 +156,8 @@ impl Reader {
         let (database, table) =
             (envelope.string(envelope.database), envelope.string(envelope.table));
         let images = &mut self.images;
+        let Change { input, operation, ordinal, .. } = *change;
+        let origin = Origin { text: envelope.text, zone: input.zone, operation, ordinal };
         if envelope.mysql_type.is_none() {
             let sample = Sample {
                 name: (&database, &table),
@@ -117,7 +169,7 @@ impl Reader {
             };
             return self.guesses.with(&sample, |schema| {
                 images.arrange(schema, change)?;
-                images.push(schema, &[], change, rows)
+                images.push(schema, &[], origin, rows)
             });
         }
         self.tables.with(
@@ -127,7 +179,15 @@ impl Reader {
             |version| {
                 images.arrange(&version.shape.schema, change)?;
                 version.follow_digits(&images.data, &images.old, envelope.text);
-                images.push(version.schema(), &version.shape.readings, change, rows)
+                images.push(version.schema(), &version.shape.readings, origin, rows)?;
+                if envelope.data.as_ref().is_some_and(|data| data.len() == 1)
+                    && self.layouts.wants(envelope.text)
+                    && let Some((gaps, layout)) =
+                        RowLayout::of(input, operation, &version.shape, images)
+                {
+                    self.layouts.learn(envelope.text, &gaps, layout);
+                }
+                Ok(())
             },
         )
     }
@@ -141,49 +201,54 @@ impl Images {
         if change.operation == Operation::Update {
             arrange(schema, change.old.unwrap_or_default(), text, &mut self.old)?;
         }
-        arrange(schema, change.data, text, &mut self.data)
-    }
-
-    #[inline]
-    fn push(
-        &mut self,
-        schema: &Arc<TableSchema>,
-        readings: &[Reading],
-        change: &Change<'_>,
-        rows: &mut Rows,
-    ) -> Result<()> {
-        let envelope = change.input.envelope;
+        arrange(schema, change.data, text, &mut self.data)?;
         // `old` leaves out what did not change, unless the message says that it is not known.
+        let envelope = change.input.envelope;
         let is_partial = change.old.is_none() || envelope.flag(envelope.partial_old);
         for (position, (old, new)) in self.old.iter_mut().zip(&self.data).enumerate() {
             if old.is_none() && (!is_partial || schema.primary_key.contains(&position)) {
                 *old = *new;
             }
         }
-        let mut row = rows.row(schema, change.operation, change.ordinal);
+        Ok(())
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        schema: &Arc<TableSchema>,
+        readings: &[Reading],
+        Origin { text, zone, operation, ordinal }: Origin<'_>,
+        rows: &mut Rows,
+    ) -> Result<()> {
+        let mut row = rows.row(schema, operation, ordinal);
+        let is_plain = zone.is_none() && text.len() <= json::MAX_DIGITS;
         for image in [&self.old, &self.data] {
             for (position, (value, column)) in image.iter().zip(&schema.columns).enumerate() {
                 let reading = readings.get(position).copied().unwrap_or(Reading::Text);
                 match value {
                     None => row.push(Cell::Unknown),
                     Some(value)
-                        if json::has_too_many_digits(value.bytes(envelope.text))
+                        if is_plain && value.kind == Kind::String && reading == Reading::Text =>
+                    {
+                        row.push_from_message(value.range())
+                    }
+                    Some(value)
+                        if json::has_too_many_digits(value.bytes(text))
                             && column.data_type.is_number() =>
                     {
                         return Err(too_many_digits(schema, position));
                     }
                     Some(value)
-                        if let Some(zone) = change.input.zone
+                        if let Some(zone) = zone
                             && matches!(column.data_type, DataType::Timestamp { .. })
                             && value.is_string() =>
                     {
-                        row.push_with(|out| zone.write_utc(value.bytes(envelope.text), out))
+                        row.push_with(|out| zone.write_utc(value.bytes(text), out))
                             .ok_or_else(|| bad_value(schema, position))?
                     }
-                    Some(value) => {
-                        (reading.push(*value, envelope.text, &column.data_type, &mut row))
-                            .ok_or_else(|| bad_value(schema, position))?
-                    }
+                    Some(value) => (reading.push(*value, text, &column.data_type, &mut row))
+                        .ok_or_else(|| bad_value(schema, position))?,
                 }
             }
         }

@@ -68,6 +68,13 @@ impl Declared {
             && (!self.has_labels || self.agrees_with(envelope.json(envelope.sql_type)))
     }
 
+    /// Whether it [describes](Self::describes) every message that `other` does.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.mysql_type, &self.pk_names, &self.notes)
+            == (&other.mysql_type, &other.pk_names, &other.notes)
+            && (!self.has_labels || self.sql_type == other.sql_type)
+    }
+
     /// Only the codes of ENUM and SET matter; others change with the size of unsigned values.
     fn agrees_with(&self, sql_type: &str) -> bool {
         *self.sql_type == *sql_type || self.readings == readings(&self.schema, sql_type)
@@ -128,6 +135,9 @@ impl Version {
     /// Makes [`schema`](Self::schema) agree with the fractional digits of this row's times.
     #[inline]
     pub fn follow_digits(&mut self, after: &[Option<Slice>], before: &[Option<Slice>], text: &str) {
+        if self.shape.open_ended.is_empty() {
+            return;
+        }
         let seen = |position: usize| {
             let mut values =
                 [after, before].into_iter().filter_map(|image| *image.get(position)?);

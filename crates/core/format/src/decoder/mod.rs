@@ -97,8 +97,12 @@ impl Decoder {
     ) -> Result<Vec<Events>, Wanted> {
         let rows_before = self.rows.len();
         self.is_broadcast = false;
-        let decoded = (self.decode(source_info, message))
-            .unwrap_or_else(|error| unreadable(&error, source_info, message));
+        let decoded = self.decode(source_info, message);
+        // Rows that join rows, as nearly all do, leave nothing else to settle.
+        if matches!(decoded, Ok(Decoded::Rows)) && rows_before > 0 && self.claims.0.is_empty() {
+            return Ok(Vec::new());
+        }
+        let decoded = decoded.unwrap_or_else(|error| unreadable(&error, source_info, message));
         if !matches!(decoded, Decoded::Rows) {
             self.rows.truncate(rows_before);
         }
@@ -244,6 +248,10 @@ impl Decoder {
             ));
         }
         let text = simdutf8::basic::from_utf8(value).map_err(|_| not_text(value))?;
+        let zone = self.zone.as_ref();
+        if self.canal.read_familiar(source_info, (message, text), zone, &mut self.rows)? {
+            return Ok(Decoded::Rows);
+        }
         let mut envelope = Envelope { text, ..Envelope::default() };
         let known = Remembered { canal: &self.canal, debezium: &self.debezium, topic };
         envelope.scan(&mut self.objects, &known)?;
@@ -259,7 +267,6 @@ impl Decoder {
         }
         let topic = topic.unwrap_or_default();
         let (envelope, objects) = (&envelope, &self.objects);
-        let zone = self.zone.as_ref();
         let input = Input { source_info, message, topic, envelope, objects, original: None, zone };
         match self.format.or(detected) {
             Some(MessageFormat::CanalJson) => self.canal.read(&input, &mut self.rows),
