@@ -19,6 +19,7 @@ mod format;
 mod infer;
 mod input;
 mod key_only;
+mod layouts;
 mod logical;
 mod not_lines;
 mod number;
