@@ -139,11 +139,11 @@ impl Reader {
                 kind => return Some(self.interpret(kind, &event)),
             }
         };
-        Some(NonNull::new(message.cast_mut()).map_or(Polled::Other, |message| {
-            let fetched = Fetched { message, _event: event };
-            fetched.prefetch_next();
-            Polled::Message(fetched)
-        }))
+        Some(
+            NonNull::new(message.cast_mut()).map_or(Polled::Other, |message| {
+                Polled::Message(Fetched { message, _event: event })
+            }),
+        )
     }
 
     #[cold]
@@ -278,22 +278,6 @@ impl Fetched<'_> {
     fn fields(&self) -> &sys::rd_kafka_message_t {
         // SAFETY: the event keeps the message alive.
         unsafe { self.message.as_ref() }
-    }
-
-    /// The next message most likely follows this one's value, in a buffer that another thread
-    /// wrote megabytes ago. Its headers are read first and lie at its end, where the processor
-    /// does not expect a read.
-    #[inline]
-    fn prefetch_next(&self) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(value) = self.value() {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            for line in 0..16 {
-                let address = value.as_ptr_range().end.wrapping_add(64 * line);
-                // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
-                unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
-            }
-        }
     }
 
     #[inline]
