@@ -4,7 +4,7 @@ mod builtin;
 mod config;
 mod librdkafka;
 
-use rowyard_connector::Error;
+use rowyard_connector::{Error, retrying};
 
 use self::builtin::BuiltinProducer;
 pub use self::builtin::read_as_every_answer;

@@ -3,20 +3,24 @@
 //! Records are written once, in their final form, where the compressor will read them. A batch
 //! is closed just before it would begin another of lz4's blocks, since a short block packs worse.
 //! A partition's batches enter the rounds in the order they were opened, which keeps its order.
+//! Batches of different partitions overtake each other, so a record gets its time as it is pushed:
+//! `verify` orders a row's messages across partitions by it.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
 
+use super::blocks::SpareBlocks;
 use super::codec::LZ4_BLOCK_BYTES;
 use super::shared::End;
 use super::wire::{nullable_bytes, put_nullable, put_varint, varint_bytes};
 
 /// Each round waits for the brokers' answers, so a smaller one would cost throughput.
 pub const ROUND_BYTES: usize = 2 << 20;
-/// Until the open batches hold this much, a full block is no reason to close one.
-const FEW_OPEN_BYTES: usize = 1 << 20;
+/// A batch stays open while this much is pushed in all, so that a partition's share of a round can
+/// be in flight at once.
+const SHORTEST_LIFE_BYTES: u64 = ROUND_BYTES as u64 / 4;
 /// With so many partitions that they hold this much, all are closed however short.
 const MOST_OPEN_BYTES: usize = 3 << 20;
 /// The most that a record needs before its key: length, attributes, time and offset.
@@ -61,33 +65,10 @@ pub struct PlainBatch {
     pub topic: Arc<str>,
     pub bytes: Vec<u8>,
     pub records: usize,
-    /// The first record's time and the latest. Without them, all get the time of sending.
-    pub times: Option<[i64; 2]>,
-}
-
-impl PlainBatch {
-    fn new(partition_id: TopicPartition, topic: &Arc<str>, capacity: usize) -> Self {
-        let (topic, bytes) = (Arc::clone(topic), Vec::with_capacity(capacity));
-        Self { partition_id, topic, bytes, records: 0, times: None }
-    }
-
-    /// How long after the first record one of this time is, if it can be in this batch.
-    #[inline]
-    fn admit(&mut self, time: Option<i64>) -> Option<usize> {
-        if self.records == 0 {
-            self.times = time.map(|time| [time; 2]);
-            return Some(0);
-        }
-        let Some([first, latest]) = &mut self.times else { return time.is_none().then_some(0) };
-        let time = time.unwrap_or_else(unix_millis);
-        let delay = usize::try_from(time.checked_sub(*first)?).ok()?;
-        *latest = time.max(*latest);
-        Some(delay)
-    }
-}
-
-pub fn unix_millis() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+    pub first_time: i64,
+    pub latest_time: i64,
+    /// [`Accumulator::pushed`] when it was opened.
+    opened_at: u64,
 }
 
 #[derive(Default)]
@@ -106,12 +87,25 @@ pub struct Accumulator {
     batch_bytes: usize,
     open: HashMap<TopicPartition, PlainBatch>,
     open_bytes: usize,
+    /// Bytes, ever.
+    pushed: u64,
+    /// The clock is read once for many records.
+    now: Option<i64>,
+    spare: SpareBlocks,
     pub round: Round,
 }
 
 impl Accumulator {
-    pub fn new(batch_bytes: usize) -> Self {
-        Self { batch_bytes, open: HashMap::default(), open_bytes: 0, round: Round::default() }
+    pub fn new(batch_bytes: usize, spare: SpareBlocks) -> Self {
+        Self {
+            batch_bytes,
+            open: HashMap::default(),
+            open_bytes: 0,
+            pushed: 0,
+            now: None,
+            spare,
+            round: Round::default(),
+        }
     }
 
     #[inline]
@@ -130,26 +124,34 @@ impl Accumulator {
     {
         const NO_ATTRIBUTES: u8 = 0;
         let body = record.body_bytes();
-        let batch = self
-            .open
-            .entry(partition_id)
-            .or_insert_with(|| PlainBatch::new(partition_id, topic, RECORD_PREFIX_BYTES + body));
+        let time = record.timestamp.unwrap_or_else(|| *self.now.get_or_insert_with(unix_millis));
+        let open = |bytes| PlainBatch {
+            partition_id,
+            topic: Arc::clone(topic),
+            bytes,
+            records: 0,
+            first_time: time,
+            latest_time: time,
+            opened_at: self.pushed,
+        };
+        let batch = self.open.entry(partition_id).or_insert_with(|| open(Vec::new()));
         let (length, most) = (batch.bytes.len(), batch.bytes.len() + RECORD_PREFIX_BYTES + body);
-        let ends_block = length / LZ4_BLOCK_BYTES != most / LZ4_BLOCK_BYTES;
-        let is_full = most > self.batch_bytes || ends_block && self.open_bytes >= FEW_OPEN_BYTES;
-        let delay = if is_full && length > 0 { None } else { batch.admit(record.timestamp) };
-        let delay = delay.unwrap_or_else(|| {
-            // The next is likely to be as long, and growing it would copy it.
-            let capacity = length.next_power_of_two().min(LZ4_BLOCK_BYTES);
-            let next = PlainBatch::new(partition_id, topic, capacity);
-            self.round.batches.push(std::mem::replace(batch, next));
+        let is_due = length / LZ4_BLOCK_BYTES != most / LZ4_BLOCK_BYTES
+            && self.pushed - batch.opened_at >= SHORTEST_LIFE_BYTES;
+        // An earlier time starts the next batch, so that no delay is negative.
+        if length > 0 && (is_due || most > self.batch_bytes || time < batch.first_time) {
+            // A batch of several blocks is likely to be followed by another, which growing would copy.
+            let capacity = if length > LZ4_BLOCK_BYTES { most.min(self.batch_bytes) } else { 0 };
+            self.round.batches.push(std::mem::replace(batch, open(Vec::with_capacity(capacity))));
             self.round.bytes += length;
             self.open_bytes -= length;
-            batch.admit(record.timestamp).unwrap_or(0)
-        });
+        }
+        batch.latest_time = time.max(batch.latest_time);
 
+        let delay = time.abs_diff(batch.first_time) as usize;
         let (out, offset) = (&mut batch.bytes, batch.records);
         let start = out.len();
+        self.spare.grow(out, start + RECORD_PREFIX_BYTES + body);
         put_varint(out, 1 + varint_bytes(delay) + varint_bytes(offset) + body);
         out.push(NO_ATTRIBUTES);
         put_varint(out, delay);
@@ -157,14 +159,25 @@ impl Accumulator {
         record.put_body(out);
         batch.records += 1;
         self.open_bytes += out.len() - start;
+        self.pushed += (out.len() - start) as u64;
         if self.open_bytes >= MOST_OPEN_BYTES {
             self.close_all();
         }
     }
 
+    /// The next record without a time of its own reads the clock again.
+    pub fn forget_time(&mut self) {
+        self.now = None;
+    }
+
     /// Puts every record into the round.
     pub fn close_all(&mut self) {
+        self.forget_time();
         self.round.batches.extend(self.open.drain().map(|(_, batch)| batch));
         self.round.bytes += std::mem::take(&mut self.open_bytes);
     }
+}
+
+fn unix_millis() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
 
-use super::accumulator::{PlainBatch, ROUND_BYTES, TopicPartition, unix_millis};
+use super::accumulator::{PlainBatch, ROUND_BYTES, TopicPartition};
 use super::api::ProducerId;
+use super::blocks::Recycler;
 use super::codec::{Codec, Compressor};
 
 const CRC_AT: usize = 17;
@@ -44,24 +45,31 @@ pub struct PartitionBatches {
 
 pub struct BatchBuilder {
     compressor: Compressor,
+    recycler: Recycler,
     packed: Vec<u8>,
     /// Batches are cut from this, since allocations of ever-changing sizes would spread the heap.
     pool: BytesMut,
 }
 
 impl BatchBuilder {
-    pub fn new(codec: Codec) -> Self {
-        Self { compressor: Compressor::new(codec), packed: Vec::new(), pool: BytesMut::new() }
+    pub fn new(codec: Codec, recycler: Recycler) -> Self {
+        Self {
+            compressor: Compressor::new(codec),
+            recycler,
+            packed: Vec::new(),
+            pool: BytesMut::new(),
+        }
     }
 
     /// Sorted by topic and partition.
     pub fn build(&mut self, mut round: Vec<PlainBatch>) -> Vec<PartitionBatches> {
-        let (now, mut partitions) = (unix_millis(), Vec::<PartitionBatches>::new());
+        let mut partitions = Vec::<PartitionBatches>::new();
         // A stable sort, so that each partition's batches stay in order.
         round.sort_by_key(|plain| plain.partition_id);
         for plain in round {
-            let batch = self.batch(&plain, now);
-            let PlainBatch { partition_id, topic, .. } = plain;
+            let batch = self.batch(&plain);
+            let PlainBatch { partition_id, topic, bytes, .. } = plain;
+            self.recycler.give_back(bytes);
             match partitions.last_mut() {
                 Some(last) if last.partition_id == partition_id => last.batches.push(batch),
                 _ => {
@@ -74,12 +82,11 @@ impl BatchBuilder {
         partitions
     }
 
-    fn batch(&mut self, plain: &PlainBatch, now: i64) -> Batch {
+    fn batch(&mut self, plain: &PlainBatch) -> Batch {
         const BEFORE_LENGTH: usize = 12;
         const NO_LEADER_EPOCH: i32 = -1;
         const MESSAGE_FORMAT: u8 = 2;
-        let (records, [first_time, latest_time]) =
-            (plain.records as i32, plain.times.unwrap_or([now; 2]));
+        let records = plain.records as i32;
         self.packed.clear();
         let codec = self.compressor.append(&plain.bytes, &mut self.packed);
         let length = HEADER_BYTES + self.packed.len();
@@ -94,8 +101,8 @@ impl BatchBuilder {
         bytes.put_bytes(0, ATTRIBUTES_AT - CRC_AT);
         bytes.put_i16(codec as i16);
         bytes.put_i32(records - 1);
-        bytes.put_i64(first_time);
-        bytes.put_i64(latest_time);
+        bytes.put_i64(plain.first_time);
+        bytes.put_i64(plain.latest_time);
         bytes.resize(HEADER_BYTES - size_of::<i32>(), 0);
         bytes.put_i32(records);
         bytes.put_slice(&self.packed);
@@ -106,6 +113,7 @@ impl BatchBuilder {
 #[cfg(test)]
 mod tests {
     use super::super::accumulator::{Accumulator, Record};
+    use super::super::blocks::blocks;
     use super::super::codec::LZ4_BLOCK_BYTES;
     use super::*;
 
@@ -114,7 +122,9 @@ mod tests {
 
     /// Each partition's batches, through as many rounds as the messages fill.
     fn batches(messages: &[(usize, Sent)], batch_bytes: usize) -> Vec<Vec<Batch>> {
-        let (mut accumulator, topic) = (Accumulator::new(batch_bytes), Arc::from("t"));
+        let (spare, recycler) = blocks();
+        let (mut accumulator, topic) = (Accumulator::new(batch_bytes, spare), Arc::from("t"));
+        let mut builder = BatchBuilder::new(Codec::None, recycler);
         let partitions = messages.iter().map(|message| message.0).max().unwrap() + 1;
         let mut found = Vec::from_iter((0..partitions).map(|_| Vec::new()));
         for (number, (partition, (value, timestamp))) in messages.iter().enumerate() {
@@ -122,13 +132,16 @@ mod tests {
             let (value, timestamp) = (Some(value.as_bytes()), *timestamp);
             let record = Record { key: None, value, headers, timestamp };
             accumulator.push((0, *partition as i32), &topic, record);
+            if number % 100 == 0 {
+                accumulator.forget_time();
+            }
             let is_last = number + 1 == messages.len();
             if is_last {
                 accumulator.close_all();
             }
             if is_last || accumulator.has_full_round() {
                 let round = std::mem::take(&mut accumulator.round);
-                for built in BatchBuilder::new(Codec::None).build(round.batches) {
+                for built in builder.build(round.batches) {
                     found[built.partition_id.1 as usize].extend(built.batches);
                 }
             }
@@ -136,8 +149,8 @@ mod tests {
         found
     }
 
-    /// Times after 2001 are those of sending.
-    fn read(batch: &Batch) -> Vec<Sent> {
+    /// Each record's value and time.
+    fn read(batch: &Batch) -> Vec<(String, i64)> {
         let time_at = |at: usize| i64::from_be_bytes(batch.bytes[at..at + 8].try_into().unwrap());
         let (mut rest, mut latest) = (&batch.bytes[HEADER_BYTES..], 0);
         let records = Vec::from_iter((0..batch.records).map(|offset| {
@@ -148,7 +161,7 @@ mod tests {
             assert_eq!(take_varint(&mut record), offset as usize);
             let (_null_key, length) = (take_varint(&mut record), take_varint(&mut record));
             let value = String::from_utf8(record[..length].to_vec()).unwrap();
-            (value, Some(time).filter(|time| *time < 1_000_000_000_000))
+            (value, time)
         }));
         assert!(rest.is_empty() && latest == time_at(35));
         records
@@ -167,7 +180,8 @@ mod tests {
             for (partition, batches) in batches(&messages, limit).iter().enumerate() {
                 assert!(batches.iter().all(|batch| batch.bytes.len() <= HEADER_BYTES + limit));
                 let sent = messages.iter().filter(|it| it.0 == partition).map(|it| it.1.clone());
-                assert!(batches.iter().flat_map(read).eq(sent));
+                let own = |(value, time)| (value, Some(time).filter(|time| *time < 1 << 30));
+                assert!(batches.iter().flat_map(read).map(own).eq(sent));
             }
         }
     }
@@ -182,6 +196,21 @@ mod tests {
             let tail = |batch: &Batch| (batch.bytes.len() - HEADER_BYTES) % LZ4_BLOCK_BYTES;
             assert!(!full.is_empty() && full.iter().all(|it| tail(it) > LZ4_BLOCK_BYTES - 700));
         }
+    }
+
+    #[test]
+    fn beside_quiet_partitions_a_busy_one_has_long_batches_and_times_keep_the_order_of_all() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let messages = Vec::from_iter((0..20_000).map(|number| {
+            (random.usize(..100).saturating_sub(50), (format!("{number:0600}"), None))
+        }));
+
+        let batches = batches(&messages, 1_000_000);
+
+        assert!(batches[0].len() <= 4 * (20_000 * 620usize).div_ceil(ROUND_BYTES) + 5);
+        let mut all = Vec::from_iter(batches.iter().flatten().flat_map(read));
+        all.sort();
+        assert!(all.len() == 20_000 && all.is_sorted_by_key(|(_, time)| *time));
     }
 
     fn take_varint(bytes: &mut &[u8]) -> usize {

@@ -9,6 +9,7 @@
 mod accumulator;
 mod api;
 mod batch;
+mod blocks;
 mod brokers;
 mod codec;
 mod connection;
@@ -126,8 +127,10 @@ impl BuiltinProducer {
         Ok(())
     }
 
-    /// Lets go of messages that come too slowly to fill a batch.
+    /// Lets go of messages that come too slowly to fill a batch. It follows each of the sink's
+    /// writes, so no message is stamped with a time from before its change arrived.
     pub fn end_linger(&mut self) -> Result<(), Error> {
+        self.producer.forget_time();
         if self.dispatched.elapsed() > LINGER { self.dispatch_all() } else { Ok(()) }
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::accumulator::{Accumulator, Record, Round};
 use super::api::TransactionSettings;
 use super::batch::{BatchBuilder, PartitionBatches};
+use super::blocks::blocks;
 use super::brokers::Brokers;
 use super::codec::Codec;
 use super::security::ClientSettings;
@@ -39,7 +40,8 @@ impl Pipeline {
         let (full, to_build) = channel::<Round>();
         let (packed, to_deliver) = channel::<Packed>();
 
-        let mut builder = BatchBuilder::new(codec);
+        let (spare, recycler) = blocks();
+        let mut builder = BatchBuilder::new(codec, recycler);
         spawn("kafka-batches", &shared.0, move |_| {
             for Round { batches, is_size_probe, end, .. } in to_build {
                 let _ = packed.send((builder.build(batches), is_size_probe, end));
@@ -52,7 +54,7 @@ impl Pipeline {
             }
             let _ = sender.close();
         })?;
-        Ok(Self { accumulator: Accumulator::new(batch_bytes), full, shared })
+        Ok(Self { accumulator: Accumulator::new(batch_bytes, spare), full, shared })
     }
 
     #[inline]
@@ -71,6 +73,10 @@ impl Pipeline {
         H: Clone + Iterator<Item = (&'a str, Option<&'a [u8]>)>,
     {
         self.accumulator.push((number as u32, partition as i32), topic, record);
+    }
+
+    pub fn forget_time(&mut self) {
+        self.accumulator.forget_time();
     }
 
     /// Lets the broker refuse the present round, which must be one message, as too large.
