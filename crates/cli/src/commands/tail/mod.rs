@@ -28,7 +28,7 @@ use crate::uncalled;
 #[derive(clap::Args)]
 #[command(
     after_help = "It reads the sources beside the pipeline, and shows what the rules make of each change, masks
-applied. It writes nothing and calls no webhook. It needs no state, but learns from one which columns
+applied. It delivers nothing and calls no webhook. It needs no state, but learns from one which columns
 the tables had, so that a renamed one stays hidden. With --key it first shows where a database's row
 goes as it is now.
 
