@@ -8,7 +8,7 @@ use rowyard_connector::Error;
 use rowyard_model::{LogDetails, Rows, SourceInfo};
 
 use super::order::Marks;
-use super::pieces::{Piece, PieceReader, read_in_pieces};
+use super::pieces::{End, Piece, PieceReader, read_in_pieces};
 use super::read::{Deliver, cancelled};
 use super::{Key, Selection, read_chunk};
 use crate::client::wire::{Wire, WireError};
@@ -115,7 +115,19 @@ impl Job {
         let finished = match wires.as_mut_slice() {
             _ if !is_entered => false,
             [only] => self.read_alone(only, round, reports)?,
-            several => self.read_together(several, round, reports)?,
+            several => match self.read_together(several, round, reports)? {
+                End::Table => true,
+                End::Deadline => false,
+                // Neither the view nor the lock keeps out a partition that is attached or detached.
+                End::Disagreement if self.selection.is_partitioned => {
+                    return Ok((false, Vec::new()));
+                }
+                End::Disagreement => {
+                    let cause = "two queries in one view disagree on the order of its keys";
+                    let error = Error::fatal(cause).remedy("REINDEX the table, and run again");
+                    return Err(error.into());
+                }
+            },
         };
         if !(finished && self.is_keyless()) {
             for wire in &mut wires {
@@ -130,7 +142,7 @@ impl Job {
         wires: &mut [Wire],
         round: &Round<'_>,
         reports: &SyncSender<Report>,
-    ) -> Result<bool, WireError> {
+    ) -> Result<End, WireError> {
         let (selection, up_to) = (self.selection.clone(), self.up_to.clone());
         let (first, after) = (self.first.clone(), self.after.clone());
         let readers = Vec::from_iter(wires.iter_mut().map(|wire| Session {

@@ -36,7 +36,18 @@ pub struct Piece {
     pub earlier_rows: u64,
 }
 
-/// One connection. All see the same rows, and give up a wait once `abandoned` is set.
+/// Why no more rows are released.
+#[derive(Debug, PartialEq)]
+pub enum End {
+    /// There are no more.
+    Table,
+    Deadline,
+    /// A piece did not end where it was cut, so the next would not follow on. Readers may be in the
+    /// middle of a piece.
+    Disagreement,
+}
+
+/// One connection. It gives up a wait once `abandoned` is set.
 pub trait PieceReader: Send {
     /// The key of the piece's last row, unless no row follows it.
     fn bound(&mut self, piece: &Piece, abandoned: &AtomicBool) -> Result<Option<Key>, WireError>;
@@ -58,6 +69,8 @@ type Part = Result<Option<(Rows, Key)>, WireError>;
 
 struct Queued {
     bound: Option<Key>,
+    /// The most rows that it was found to have.
+    most_rows: usize,
     parts: Receiver<Part>,
     /// Tells its reader how many bytes have left.
     freed: Sender<usize>,
@@ -72,14 +85,14 @@ struct Cutter {
     abandoned: AtomicBool,
 }
 
-/// Releases the rows after a key, and says whether those were all. It cuts at least one piece, and
-/// no further one after the deadline. After an error, readers may be in the middle of a piece.
+/// Releases the rows after a key. It cuts at least one piece, and no further one after the
+/// deadline. After an error, readers may be in the middle of a piece.
 pub fn read_in_pieces(
     readers: Vec<impl PieceReader>,
     after: Option<Key>,
     (most_rows, deadline): (u32, Option<Instant>),
     release: Release<'_>,
-) -> Result<bool, WireError> {
+) -> Result<End, WireError> {
     let cutter = Cutter {
         next: Mutex::new(Some(Piece { after, ..Piece::default() })),
         most_rows,
@@ -109,7 +122,8 @@ impl Cutter {
     ) -> Option<()> {
         let mut next = self.next.lock().ok()?;
         let fitting = PIECE_BYTES / self.row_bytes.load(Ordering::Relaxed).max(1);
-        let piece = Piece { rows: (fitting as u32).min(self.most_rows).max(1), ..next.take()? };
+        let rows = (fitting as u32).min(self.most_rows).max(1);
+        let mut piece = Piece { rows, ..next.take()? };
         let bound = match reader.bound(&piece, &self.abandoned) {
             Ok(bound) => bound,
             Err(error) => {
@@ -118,7 +132,10 @@ impl Cutter {
             }
         };
         let ((sender, parts), (freed, released)) = (mpsc::channel(), mpsc::channel());
-        queue.send(Ok(Queued { bound: bound.clone(), parts, freed })).ok()?;
+        let queued = Queued { bound: bound.clone(), most_rows: rows as usize, parts, freed };
+        queue.send(Ok(queued)).ok()?;
+        // A row too many shows that the last piece has grown since it was cut.
+        piece.rows += u32::from(bound.is_none());
         if bound.is_some() && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let earlier_rows = piece.earlier_rows + u64::from(piece.rows);
             *next = Some(Piece { after: bound, rows: 0, earlier_rows });
@@ -145,30 +162,34 @@ impl Cutter {
 fn release_in_order(
     queue: Receiver<Result<Queued, WireError>>,
     release: Release<'_>,
-) -> Result<bool, WireError> {
+) -> Result<End, WireError> {
     for queued in queue {
-        let Queued { bound, parts, freed } = queued?;
+        let Queued { bound, most_rows, parts, freed } = queued?;
         // A batch waits until it is known whether another follows.
-        let mut held = None;
+        let (mut held, mut count) = (None, 0);
         while let Some((rows, last)) = parts.recv().map_err(|_| cancelled())?? {
             // A reader that has finished the piece no longer listens.
             let _ = freed.send(rows.bytes());
+            count += rows.len();
             if let Some((rows, last)) = held.replace((rows, last)) {
                 release(rows, last, false)?;
             }
         }
-        if bound.is_some() && bound.as_ref() != held.as_ref().map(|(_, last)| last) {
-            let cause = "two queries in one view disagree on the order of its keys";
-            return Err(Error::fatal(cause).remedy("REINDEX the table, and run again").into());
-        }
+        let agrees = match &bound {
+            Some(bound) => held.as_ref().is_some_and(|(_, last)| last == bound),
+            None => count <= most_rows,
+        };
         if let Some((rows, last)) = held {
-            release(rows, last, bound.is_none())?;
+            release(rows, last, agrees && bound.is_none())?;
+        }
+        if !agrees {
+            return Ok(End::Disagreement);
         }
         if bound.is_none() {
-            return Ok(true);
+            return Ok(End::Table);
         }
     }
-    Ok(false)
+    Ok(End::Deadline)
 }
 
 #[cfg(test)]
@@ -189,6 +210,8 @@ mod tests {
         /// No piece is read until so many have been asked for.
         together: usize,
         unreadable: Option<u64>,
+        /// A key that is read, but was not there when its piece was cut.
+        attached: Option<u64>,
         begun: (Mutex<usize>, Condvar),
         /// The bytes that are read and not released, and the most that those ever were.
         ahead: AtomicUsize,
@@ -206,7 +229,7 @@ mod tests {
             &self,
             after: Option<u64>,
             limits: (u32, Option<Instant>),
-        ) -> (Option<bool>, Vec<(u64, u64, bool)>) {
+        ) -> (Option<End>, Vec<(u64, u64, bool)>) {
             let mut released = Vec::new();
             let mut release = |rows: Rows, last: Key, is_last: bool| -> Result<(), Error> {
                 self.ahead.fetch_sub(self.width, Ordering::SeqCst);
@@ -222,7 +245,8 @@ mod tests {
 
     impl PieceReader for &Table {
         fn bound(&mut self, piece: &Piece, _: &AtomicBool) -> Result<Option<Key>, WireError> {
-            let end = self.keys(piece).end;
+            let keys = self.keys(piece);
+            let end = keys.end + u64::from(self.attached.is_some_and(|key| keys.contains(&key)));
             Ok((end < self.rows).then(|| vec![(end - 1).to_string()]))
         }
 
@@ -265,17 +289,30 @@ mod tests {
         for rows in [30, 31, 32, 33, 200] {
             let table = Table { rows, together: 3, ..Table::default() };
             let expected = Vec::from_iter((5..rows).map(|key| (key, key - 5, key + 1 == rows)));
-            assert_eq!(table.release(Some(4), (3, None)), (Some(true), expected));
+            assert_eq!(table.release(Some(4), (3, None)), (Some(End::Table), expected));
         }
-        assert_eq!(Table::default().release(None, (3, None)), (Some(true), Vec::new()));
+        assert_eq!(Table::default().release(None, (3, None)), (Some(End::Table), Vec::new()));
     }
 
     #[test]
     fn a_deadline_or_an_error_leaves_a_prefix() {
         let prefix = |rows: u64| Vec::from_iter((0..rows).map(|key| (key, key, false)));
         let table = Table { rows: 100, unreadable: Some(40), ..Table::default() };
-        assert_eq!(table.release(None, (10, Some(Instant::now()))), (Some(false), prefix(10)));
+        assert_eq!(
+            table.release(None, (10, Some(Instant::now()))),
+            (Some(End::Deadline), prefix(10))
+        );
         assert_eq!(table.release(None, (10, None)), (None, prefix(40)));
+    }
+
+    #[test]
+    fn a_row_that_comes_between_a_cut_and_its_read_leaves_a_prefix() {
+        // In a piece that others follow, and in the last, whose own last row it pushes out.
+        for (rows, released) in [(100, 20), (21, 21)] {
+            let table = Table { rows, attached: Some(15), ..Table::default() };
+            let prefix = Vec::from_iter((0..released).map(|key| (key, key, false)));
+            assert_eq!(table.release(None, (10, None)), (Some(End::Disagreement), prefix));
+        }
     }
 
     #[test]
@@ -283,7 +320,7 @@ mod tests {
         let width = 1 << 20;
         let table = Table { rows: 120, width, together: 3, ..Table::default() };
         let (outcome, released) = table.release(None, (40, None));
-        assert_eq!((outcome, released.len()), (Some(true), 120));
+        assert_eq!((outcome, released.len()), (Some(End::Table), 120));
         let most = table.most_ahead.load(Ordering::SeqCst);
         assert!(most <= 3 * AHEAD_BYTES + 2 * width, "{most}");
     }

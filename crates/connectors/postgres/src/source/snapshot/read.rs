@@ -19,6 +19,7 @@ pub struct Selection {
     pub schema: Arc<TableSchema>,
     /// The table as `FROM` and `LOCK` take it.
     pub relation: String,
+    pub is_partitioned: bool,
     filter: Option<String>,
     /// A further condition.
     pub only: Option<String>,
@@ -29,6 +30,7 @@ impl Selection {
         let only = if table.partitioned { "" } else { "ONLY " };
         Self {
             relation: format!("{only}{}", quoted(&schema.name)),
+            is_partitioned: table.partitioned,
             schema,
             filter: table.filter.clone(),
             only: None,
