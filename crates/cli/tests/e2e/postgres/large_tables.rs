@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rowyard_testkit::{Database, Kind, Replay, rowyard};
+use rowyard_testkit::{Database, Kind, Replay, Rowyard, Running, rowyard};
 
 use crate::postgres::log::{RUN, RUN_TO_END, assert_same, into_tables, wait_until_same};
 
@@ -52,15 +52,34 @@ fn a_kill_loses_none_of_the_changes_held_for_a_keyless_table() {
     change_a_keyless_table_while_it_is_read(true);
 }
 
+#[test]
+fn the_log_waits_for_a_keyless_table_whose_changes_could_not_go_to_a_file() {
+    let [Some(db), Some(target)] = [0; 2].map(|_| Database::shared(Kind::Postgres)) else { return };
+    db.execute(LIVE_AND_KEYLESS);
+    let rowyard = into_tables(&db, SLOWLY, &target);
+    let mut running = Running::start(rowyard.command(&RUN).env("TMPDIR", rowyard.path("missing")));
+    running.wait_for_log("can be made under TMPDIR");
+    // More than is held in memory.
+    db.execute("INSERT INTO events SELECT -n, repeat('y', 1000000) FROM generate_series(1, 5) n");
+    lift_limit(&rowyard);
+    wait_until_same(&mut running, &db, &target, "SELECT n, length(pad) FROM events");
+    running.terminate().assert_success();
+}
+
+const LIVE_AND_KEYLESS: &str = "CREATE TABLE live (id int PRIMARY KEY);
+    CREATE TABLE events (n int, pad text); ALTER TABLE events REPLICA IDENTITY FULL;
+    INSERT INTO events SELECT n / 2, repeat('x', 500) FROM generate_series(1, 2000) n";
+/// After its first batch, a table waits for minutes.
+const SLOWLY: &str = "snapshot-rate: 1";
+
+fn lift_limit(rowyard: &Rowyard) {
+    rowyard.run(&["snapshot", "p.yaml", "--rate", "1000000"]).assert_success();
+}
+
 fn change_a_keyless_table_while_it_is_read(is_killed: bool) {
     let [Some(db), Some(target)] = [0; 2].map(|_| Database::shared(Kind::Postgres)) else { return };
-    db.execute(
-        "CREATE TABLE live (id int PRIMARY KEY);
-         CREATE TABLE events (n int, pad text); ALTER TABLE events REPLICA IDENTITY FULL;
-         INSERT INTO events SELECT n / 2, repeat('x', 500) FROM generate_series(1, 2000) n",
-    );
-    // After its first batch, the table waits for minutes.
-    let rowyard = into_tables(&db, "snapshot-rate: 1", &target);
+    db.execute(LIVE_AND_KEYLESS);
+    let rowyard = into_tables(&db, SLOWLY, &target);
     let mut running = rowyard.spawn(&RUN);
     let has = |condition: &str| {
         let query = format!("SELECT 1 FROM events WHERE {condition} LIMIT 1");
@@ -78,15 +97,12 @@ fn change_a_keyless_table_while_it_is_read(is_killed: bool) {
     }
     assert!(!has("n < 0 OR n > 900"), "the snapshot was over before the log went on");
 
-    let lift_limit = || {
-        rowyard.run(&["snapshot", "p.yaml", "--rate", "1000000"]).assert_success();
-    };
     if is_killed {
         running.kill();
         db.execute("DELETE FROM events WHERE n IN (-2, 999)");
-        lift_limit();
+        lift_limit(&rowyard);
     } else {
-        lift_limit();
+        lift_limit(&rowyard);
         wait_until_same(&mut running, &db, &target, "SELECT n, pad FROM events");
         running.terminate().assert_success();
     }

@@ -28,10 +28,20 @@ pub struct Held {
 }
 
 impl Capture<'_> {
-    /// Whether changes may leave their transactions. Counts of a transaction's events would be
-    /// wrong, and a change that is not text can be skipped only at its place in the log.
-    pub fn may_hold(&self) -> bool {
-        !self.checks_text && !self.emitter.cx.counts_transactions()
+    /// Why the table's changes cannot be held, or no more of them.
+    pub fn obstacle_to_holding(&self, oid: u32) -> Option<String> {
+        if let Some(held) = self.held.get(&oid) {
+            return held.changes.is_full().then(|| "too many of its changes are held".to_owned());
+        }
+        if self.checks_text {
+            // A change that is not text can be skipped only at its place in the log.
+            Some("the database's encoding is SQL_ASCII".to_owned())
+        } else if self.emitter.cx.counts_transactions() {
+            Some("a sink counts the events of each transaction".to_owned())
+        } else {
+            let error = tempfile::tempfile().err()?;
+            Some(format!("no file for its changes can be made under TMPDIR: {error}"))
+        }
     }
 
     /// Holds the table's changes from now on. The log has brought none that `mvcc` cannot see,

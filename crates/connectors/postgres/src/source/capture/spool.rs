@@ -12,6 +12,8 @@ use crate::source::pgoutput::{Change, Tuple};
 
 /// More than this goes to a temporary file, which has no name.
 const MEMORY_BYTES: usize = 4 << 20;
+/// Further changes are better left in the server's log, since they must all be sent in one go.
+const FULL_BYTES: usize = 256 << 20;
 
 /// What the stream had said of a change.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,7 +28,10 @@ pub struct Stand {
 }
 
 /// Each change after its length.
-pub struct Spool(BufWriter<SpooledTempFile>);
+pub struct Spool {
+    file: BufWriter<SpooledTempFile>,
+    bytes: usize,
+}
 
 pub struct Unspooled {
     file: BufReader<SpooledTempFile>,
@@ -35,11 +40,16 @@ pub struct Unspooled {
 
 impl Default for Spool {
     fn default() -> Self {
-        Self(BufWriter::new(SpooledTempFile::new(MEMORY_BYTES)))
+        Self { file: BufWriter::new(SpooledTempFile::new(MEMORY_BYTES)), bytes: 0 }
     }
 }
 
 impl Spool {
+    /// It still takes changes then, so that their transaction can end.
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
     pub fn push(&mut self, stand: &Stand, change: &Change<'_>) -> Result<(), Error> {
         let Stand { description, commit, ordinal, commit_ts, details } = stand;
         let (origin, origin_lsn) =
@@ -72,12 +82,13 @@ impl Spool {
             entry.extend((bytes.len() as u64).to_be_bytes());
             entry.extend(bytes);
         }
-        self.0.write_all(&entry.len().to_be_bytes()).map_err(unusable)?;
-        self.0.write_all(&entry).map_err(unusable)
+        self.bytes = self.bytes.saturating_add(size_of::<usize>() + entry.len());
+        self.file.write_all(&entry.len().to_be_bytes()).map_err(unusable)?;
+        self.file.write_all(&entry).map_err(unusable)
     }
 
     pub fn rewind(self) -> Result<Unspooled, Error> {
-        let mut file = self.0.into_inner().map_err(|error| unusable(error.into_error()))?;
+        let mut file = self.file.into_inner().map_err(|error| unusable(error.into_error()))?;
         file.rewind().map_err(unusable)?;
         Ok(Unspooled { file: BufReader::new(file), entry: Vec::new() })
     }
@@ -141,6 +152,19 @@ mod tests {
     }
 
     #[test]
+    fn what_is_pushed_fills_it() {
+        let row = Tuple::encode(&[Cell::Value(&[b'x'; 600])]);
+        let new = Some(Tuple::decode(&row).unwrap());
+        let change =
+            Change { oid: 7, operation: Operation::Insert, old: None, old_is_key: true, new };
+        let mut spool = Spool { bytes: FULL_BYTES - 1000, ..Spool::default() };
+        for is_full in [false, true, true] {
+            spool.push(&Stand::default(), &change).unwrap();
+            assert_eq!(spool.is_full(), is_full);
+        }
+    }
+
+    #[test]
     fn changes_come_back_in_order_also_from_a_file() {
         let wide = vec![b'x'; MEMORY_BYTES / 10];
         let old = Tuple::encode(&[Cell::Value(&wide), Cell::Null]);
@@ -171,7 +195,7 @@ mod tests {
             for (stand, change) in (0..count).map(sample) {
                 spool.push(&stand, &change).unwrap();
             }
-            assert_eq!(spool.0.get_ref().is_rolled(), count == 30);
+            assert_eq!(spool.file.get_ref().is_rolled(), count == 30);
             let mut changes = spool.rewind().unwrap();
             for (stand, change) in (0..count).map(sample) {
                 let (found_stand, found) = changes.pop().unwrap().unwrap();

@@ -46,6 +46,17 @@ impl Running {
             lets_log_pass: false,
         }
     }
+
+    /// Whether the log may have another turn. If not, it waits for the job's end.
+    fn confirm_passing(&mut self, log: &Log<'_>, oid: u32) -> bool {
+        let Some(obstacle) = log.capture.obstacle_to_holding(oid) else { return true };
+        if let Some(table) = log.capture.tables.tracked.get(&oid) {
+            let name = &table.shape.name;
+            tracing::info!("the log waits until {name}, which has no key, is read: {obstacle}");
+        }
+        self.lets_log_pass = false;
+        false
+    }
 }
 
 pub struct Snapshotter<'a> {
@@ -235,10 +246,12 @@ impl<'a> Snapshotter<'a> {
                         && running.values().all(|job| job.lets_log_pass)
                         && Instant::now() >= log_turn
                     {
-                        // The log drops changes that it leaves to a read, which this view lacks.
-                        waiting.clear();
-                        stream_beside(log, &running, mvcc)?;
-                        log_turn = Instant::now() + TURN;
+                        if running.iter_mut().all(|(oid, job)| job.confirm_passing(log, *oid)) {
+                            // The log drops changes that it leaves to a read, which this view lacks.
+                            waiting.clear();
+                            stream_beside(log, &running, mvcc)?;
+                            log_turn = Instant::now() + TURN;
+                        }
                     } else {
                         log.capture.emitter.keep_alive()?;
                         let report = delayed.take().or_else(|| reports.recv_timeout(TICK).ok());
@@ -285,8 +298,7 @@ impl<'a> Snapshotter<'a> {
             Report::Locked { oid } => {
                 // A sink that stands apart would need other changes than the rest.
                 let snapshot = log.capture.tables.snapshots.get(&oid);
-                let may_hold = snapshot.is_some_and(|snapshot| snapshot.sinks.apart.is_empty())
-                    && log.capture.may_hold();
+                let may_hold = snapshot.is_some_and(|snapshot| snapshot.sinks.apart.is_empty());
                 running.entry(oid).and_modify(|job| job.lets_log_pass = may_hold);
                 return Ok(());
             }
