@@ -66,6 +66,34 @@ fn the_log_waits_for_a_keyless_table_whose_changes_could_not_go_to_a_file() {
     running.terminate().assert_success();
 }
 
+#[test]
+fn a_rename_among_a_keyless_table_s_held_changes_follows_its_rows() {
+    let [Some(db), Some(target)] = [0; 2].map(|_| Database::shared(Kind::Postgres)) else { return };
+    db.execute(LIVE_AND_KEYLESS);
+    db.execute("CREATE SCHEMA early; ALTER TABLE events SET SCHEMA early");
+    let rowyard = into_tables(&db, SLOWLY, &target);
+    let mut running = rowyard.spawn(&RUN);
+    let has_rows = |table: &str| {
+        let query = format!("SELECT 1 FROM {table} LIMIT 1");
+        target.try_rows(&query).is_ok_and(|rows| !rows.is_empty())
+    };
+    running.wait_until(|| has_rows("early.events"));
+    db.execute("DELETE FROM early.events WHERE n IN (5, 995)");
+    // Both pass the reader's lock, and the second has every version describe the table again.
+    db.execute("ALTER SCHEMA early RENAME TO late; ALTER TABLE late.events SET (fillfactor = 90)");
+    db.execute(
+        "UPDATE late.events SET pad = 'new' WHERE n IN (6, 996); INSERT INTO live VALUES (1)",
+    );
+    wait_until_same(&mut running, &db, &target, "SELECT id FROM live");
+    assert!(!has_rows("late.events"), "the rename went ahead of the table's rows");
+
+    lift_limit(&rowyard);
+    db.execute("INSERT INTO late.events VALUES (-1, 'last')");
+    wait_until_same(&mut running, &db, &target, "SELECT n, pad FROM late.events");
+    running.terminate().assert_success();
+    assert!(!has_rows("early.events"));
+}
+
 const LIVE_AND_KEYLESS: &str = "CREATE TABLE live (id int PRIMARY KEY);
     CREATE TABLE events (n int, pad text); ALTER TABLE events REPLICA IDENTITY FULL;
     INSERT INTO events SELECT n / 2, repeat('x', 500) FROM generate_series(1, 2000) n";
