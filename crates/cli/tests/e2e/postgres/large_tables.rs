@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rowyard_testkit::{Database, Kind, Replay, Rowyard, Running, rowyard};
 
-use crate::postgres::log::{RUN, RUN_TO_END, assert_same, into_tables, wait_until_same};
+use crate::postgres::log::{RUN, RUN_TO_END, assert_same, into_file, into_tables, wait_until_same};
 
 #[test]
 fn one_table_is_read_on_two_connections_and_comes_in_key_order() {
@@ -64,6 +64,24 @@ fn the_log_waits_for_a_keyless_table_whose_changes_could_not_go_to_a_file() {
     lift_limit(&rowyard);
     wait_until_same(&mut running, &db, &target, "SELECT n, length(pad) FROM events");
     running.terminate().assert_success();
+}
+
+#[test]
+fn the_log_waits_for_a_keyless_table_whose_snapshot_could_not_start_over() {
+    let Some(db) = Database::shared(Kind::Postgres) else { return };
+    db.execute(LIVE_AND_KEYLESS);
+    let rowyard = into_file(&db, SLOWLY);
+    let mut running = rowyard.spawn(&RUN);
+    running.wait_for_log("could not start over in `all` of sink out");
+    db.execute("INSERT INTO live VALUES (1)");
+    lift_limit(&rowyard);
+    running.terminate().assert_success();
+    rowyard.run(&RUN_TO_END).assert_success();
+
+    let mut messages = rowyard.read_json_lines("out/all.jsonl");
+    messages.retain(|message| message["type"] == "INSERT");
+    assert_eq!(messages.len(), 2001);
+    assert_eq!(messages[2000]["table"], "live");
 }
 
 #[test]

@@ -33,7 +33,12 @@ impl Capture<'_> {
         if let Some(held) = self.held.get(&oid) {
             return held.changes.is_full().then(|| "too many of its changes are held".to_owned());
         }
-        if self.checks_text {
+        let table = self.tables.tracked.get(&oid);
+        let topic = table.and_then(|table| self.emitter.cx.message_target(&table.shape.name));
+        if let Some(topic) = topic {
+            // Any fault in the log, even a passing one of another table, would end the snapshot.
+            Some(format!("its snapshot could not start over in {topic}"))
+        } else if self.checks_text {
             // A change that is not text can be skipped only at its place in the log.
             Some("the database's encoding is SQL_ASCII".to_owned())
         } else if self.emitter.cx.counts_transactions() {
