@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use rowyard_testkit::{Database, Kind, Replay, rowyard};
+use rowyard_testkit::{Database, Kind, Replay, Rowyard, Running, rowyard};
 
-use crate::postgres::log::{RUN, RUN_TO_END, assert_same, into_tables, wait_until_same};
+use crate::postgres::log::{RUN, RUN_TO_END, assert_same, into_file, into_tables, wait_until_same};
 
 #[test]
 fn one_table_is_read_on_two_connections_and_comes_in_key_order() {
@@ -52,15 +52,80 @@ fn a_kill_loses_none_of_the_changes_held_for_a_keyless_table() {
     change_a_keyless_table_while_it_is_read(true);
 }
 
+#[test]
+fn the_log_waits_for_a_keyless_table_whose_changes_could_not_go_to_a_file() {
+    let [Some(db), Some(target)] = [0; 2].map(|_| Database::shared(Kind::Postgres)) else { return };
+    db.execute(LIVE_AND_KEYLESS);
+    let rowyard = into_tables(&db, SLOWLY, &target);
+    let mut running = Running::start(rowyard.command(&RUN).env("TMPDIR", rowyard.path("missing")));
+    running.wait_for_log("can be made under TMPDIR");
+    // More than is held in memory.
+    db.execute("INSERT INTO events SELECT -n, repeat('y', 1000000) FROM generate_series(1, 5) n");
+    lift_limit(&rowyard);
+    wait_until_same(&mut running, &db, &target, "SELECT n, length(pad) FROM events");
+    running.terminate().assert_success();
+}
+
+#[test]
+fn the_log_waits_for_a_keyless_table_whose_snapshot_could_not_start_over() {
+    let Some(db) = Database::shared(Kind::Postgres) else { return };
+    db.execute(LIVE_AND_KEYLESS);
+    let rowyard = into_file(&db, SLOWLY);
+    let mut running = rowyard.spawn(&RUN);
+    running.wait_for_log("could not start over in `all` of sink out");
+    db.execute("INSERT INTO live VALUES (1)");
+    lift_limit(&rowyard);
+    running.terminate().assert_success();
+    rowyard.run(&RUN_TO_END).assert_success();
+
+    let mut messages = rowyard.read_json_lines("out/all.jsonl");
+    messages.retain(|message| message["type"] == "INSERT");
+    assert_eq!(messages.len(), 2001);
+    assert_eq!(messages[2000]["table"], "live");
+}
+
+#[test]
+fn a_rename_among_a_keyless_table_s_held_changes_follows_its_rows() {
+    let [Some(db), Some(target)] = [0; 2].map(|_| Database::shared(Kind::Postgres)) else { return };
+    db.execute(LIVE_AND_KEYLESS);
+    db.execute("CREATE SCHEMA early; ALTER TABLE events SET SCHEMA early");
+    let rowyard = into_tables(&db, SLOWLY, &target);
+    let mut running = rowyard.spawn(&RUN);
+    let has_rows = |table: &str| {
+        let query = format!("SELECT 1 FROM {table} LIMIT 1");
+        target.try_rows(&query).is_ok_and(|rows| !rows.is_empty())
+    };
+    running.wait_until(|| has_rows("early.events"));
+    db.execute("DELETE FROM early.events WHERE n IN (5, 995)");
+    // Both pass the reader's lock, and the second has every version describe the table again.
+    db.execute("ALTER SCHEMA early RENAME TO late; ALTER TABLE late.events SET (fillfactor = 90)");
+    db.execute(
+        "UPDATE late.events SET pad = 'new' WHERE n IN (6, 996); INSERT INTO live VALUES (1)",
+    );
+    wait_until_same(&mut running, &db, &target, "SELECT id FROM live");
+    assert!(!has_rows("late.events"), "the rename went ahead of the table's rows");
+
+    lift_limit(&rowyard);
+    db.execute("INSERT INTO late.events VALUES (-1, 'last')");
+    wait_until_same(&mut running, &db, &target, "SELECT n, pad FROM late.events");
+    running.terminate().assert_success();
+    assert!(!has_rows("early.events"));
+}
+
+const LIVE_AND_KEYLESS: &str = "CREATE TABLE live (id int PRIMARY KEY);
+    CREATE TABLE events (n int, pad text); ALTER TABLE events REPLICA IDENTITY FULL;
+    INSERT INTO events SELECT n / 2, repeat('x', 500) FROM generate_series(1, 2000) n";
+/// After its first batch, a table waits for minutes.
+const SLOWLY: &str = "snapshot-rate: 1";
+
+fn lift_limit(rowyard: &Rowyard) {
+    rowyard.run(&["snapshot", "p.yaml", "--rate", "1000000"]).assert_success();
+}
+
 fn change_a_keyless_table_while_it_is_read(is_killed: bool) {
     let [Some(db), Some(target)] = [0; 2].map(|_| Database::shared(Kind::Postgres)) else { return };
-    db.execute(
-        "CREATE TABLE live (id int PRIMARY KEY);
-         CREATE TABLE events (n int, pad text); ALTER TABLE events REPLICA IDENTITY FULL;
-         INSERT INTO events SELECT n / 2, repeat('x', 500) FROM generate_series(1, 2000) n",
-    );
-    // After its first batch, the table waits for minutes.
-    let rowyard = into_tables(&db, "snapshot-rate: 1", &target);
+    db.execute(LIVE_AND_KEYLESS);
+    let rowyard = into_tables(&db, SLOWLY, &target);
     let mut running = rowyard.spawn(&RUN);
     let has = |condition: &str| {
         let query = format!("SELECT 1 FROM events WHERE {condition} LIMIT 1");
@@ -78,15 +143,12 @@ fn change_a_keyless_table_while_it_is_read(is_killed: bool) {
     }
     assert!(!has("n < 0 OR n > 900"), "the snapshot was over before the log went on");
 
-    let lift_limit = || {
-        rowyard.run(&["snapshot", "p.yaml", "--rate", "1000000"]).assert_success();
-    };
     if is_killed {
         running.kill();
         db.execute("DELETE FROM events WHERE n IN (-2, 999)");
-        lift_limit();
+        lift_limit(&rowyard);
     } else {
-        lift_limit();
+        lift_limit(&rowyard);
         wait_until_same(&mut running, &db, &target, "SELECT n, pad FROM events");
         running.terminate().assert_success();
     }
