@@ -37,7 +37,8 @@ pub trait Source: Send {
 }
 
 /// Compares a source's positions, so that a sink is not sent again what it already holds.
-/// It is asked only while a sink is ahead of the source. Unrelated positions cover nothing.
+/// It is asked only at a claim, and while a sink is ahead of the source. Unrelated positions cover
+/// nothing.
 pub trait OffsetOrder: Send + Sync {
     /// Whether the event at `source_info` is at or before `held`, which is in the same source
     /// partition.
@@ -47,6 +48,13 @@ pub trait OffsetOrder: Send + Sync {
     /// position includes even itself, a sink that holds one stays ahead until the source partition
     /// is retired.
     fn includes(&self, source_partition: &str, position: &Offset, other: &Offset) -> bool;
+
+    /// Whether a sink that once held `other` has gone back if it now holds `position`. It may be
+    /// asked before the source has looked at the source partition.
+    fn is_behind(&self, source_partition: &str, position: &Offset, other: &Offset) -> bool {
+        self.includes(source_partition, other, position)
+            && !self.includes(source_partition, position, other)
+    }
 
     /// Where neither includes the other, a position that covers what either does. Without one, a
     /// sink that holds `other` stores `position` in its place.

@@ -43,6 +43,30 @@ fn a_new_source_topic_is_read_whole_once_skipped_even_if_only_a_sink_knew_the_ol
 }
 
 #[test]
+fn a_restored_sql_target_stops_the_run_and_is_refilled_as_the_error_says() {
+    let Some(kafka) = Kafka::shared() else { return };
+    let (topic, pipeline) = (kafka.create_topic("restored", 2), Pipeline::new(&kafka));
+    let database = || rusqlite::Connection::open(pipeline.rowyard.path("x.db")).unwrap();
+    let execute = |sql: &str| database().execute_batch(sql).unwrap();
+    pipeline.configure(&from(&kafka, &topic, ""), "url: 'sqlite:x.db'", &all_to("t"));
+    write(&kafka, &topic, 0..4);
+    pipeline.run().assert_success();
+    execute("CREATE TABLE backup AS SELECT * FROM _rowyard_progress");
+    write(&kafka, &topic, 4..5);
+    pipeline.run().assert_success();
+    execute(
+        "DELETE FROM t WHERE id = 4; DELETE FROM _rowyard_progress;
+         INSERT INTO _rowyard_progress SELECT * FROM backup",
+    );
+    pipeline.run().assert_exit(1, &[&format!("sink out has lost rows of {topic}/0")]);
+
+    kafka.commit(&pipeline.group(), &topic, 0, "");
+    std::fs::remove_dir_all(pipeline.rowyard.path(".rowyard")).unwrap();
+    pipeline.run().assert_success();
+    assert_eq!(database().query_row("SELECT count(*) FROM t", [], |row| row.get(0)), Ok(5));
+}
+
+#[test]
 fn a_source_topic_that_is_made_anew_during_a_run_stops_it() {
     let Some(kafka) = Kafka::shared() else { return };
     let (topic, pipeline) = (kafka.create_topic("anew", 2), Pipeline::new(&kafka));

@@ -41,6 +41,16 @@ impl OffsetOrder for Offsets {
         })
     }
 
+    fn is_behind(&self, _: &str, position: &Offset, other: &Offset) -> bool {
+        Position::of(position).zip(Position::of(other)).is_some_and(|(ours, theirs)| {
+            let (own_log, their_log) = (ours.cursor.log, theirs.cursor.log);
+            match own_log.is_same(their_log) {
+                true => theirs.includes(&ours) && !ours.includes(&theirs),
+                false => own_log.is_same_topic(their_log) && own_log.era < their_log.era,
+            }
+        })
+    }
+
     fn join(&self, source_partition: &str, position: &Offset, other: &Offset) -> Option<Offset> {
         let other = self.current(source_partition, other)?;
         Some(self.current(source_partition, position)?.join(&other).offset())
@@ -61,6 +71,18 @@ mod tests {
         assert!(covers(9, 7) && covers(10, 1) && !covers(10, 2) && !covers(11, 0));
         assert!(order.includes("", &in_sinks, &Offset::at("9")));
         assert!(!order.includes("", &Offset::at("10"), &in_sinks));
+    }
+
+    #[test]
+    fn a_lower_offset_in_a_later_log_is_not_behind() {
+        let once = Offset::at("10 topic=1-b era=1 cuts=20@5");
+        let is_behind = |now: &str| Offsets::default().is_behind("", &Offset::at(now), &once);
+        for now in ["9 topic=1-b era=1", "10 topic=1-b era=1", "30 topic=1-b"] {
+            assert!(is_behind(now), "{now}");
+        }
+        for now in [once.token.as_str(), "20 topic=1-b era=1", "2 topic=1-b era=2", "2 topic=1-a"] {
+            assert!(!is_behind(now), "{now}");
+        }
     }
 
     #[test]

@@ -7,6 +7,10 @@
 //! with a number at least as high has every batch up to the checkpoint.
 //!
 //! A later number would hide a loss, so none is given out until what makes up for it is stored.
+//!
+//! The instances of a consumer group have a state each, so they can share no number. But a sink's
+//! position in a partition only advances, whoever writes it. Each state therefore keeps the
+//! [positions](SharePositions) that it knows a sink to have stored.
 
 use std::sync::Arc;
 
@@ -25,6 +29,7 @@ pub struct Losses {
     written: HashMap<String, Progress>,
     /// By sink, from its answer to a claim of the whole source.
     counters: HashMap<String, Counter>,
+    pub shares: SharePositions,
 }
 
 struct Counter {
@@ -57,12 +62,19 @@ fn changes_tables(content: &Content) -> bool {
 impl Losses {
     pub fn new(source: &str, order: Arc<dyn OffsetOrder>) -> Self {
         let (written, counters) = (HashMap::default(), HashMap::default());
-        Self { source: source.to_owned(), order, written, counters }
+        let shares = SharePositions {
+            source: source.to_owned(),
+            order: Arc::clone(&order),
+            is_shared: false,
+            reached: HashMap::default(),
+            changes: Vec::new(),
+        };
+        Self { source: source.to_owned(), order, written, counters, shares }
     }
 
     pub fn reload(&mut self, store: &mut dyn StateStore) -> Result<(), Error> {
         self.written = read_under(store, &keys::WRITTEN.of(&self.source))?.into_iter().collect();
-        Ok(())
+        self.shares.reload(store)
     }
 
     /// Takes a sink's answer to a claim, and says whether it has lost commits.
@@ -82,10 +94,7 @@ impl Losses {
     fn is_behind(&self, held: &Progress, written: &Progress) -> bool {
         held.is_empty()
             || written.iter().any(|(name, written)| {
-                held.get(name).is_some_and(|held| {
-                    self.order.includes(name, written, held)
-                        && !self.order.includes(name, held, written)
-                })
+                held.get(name).is_some_and(|held| self.order.is_behind(name, held, written))
             })
     }
 
@@ -109,5 +118,77 @@ impl Losses {
         }
         counter.is_recorded = true;
         Some(entry(keys::WRITTEN.key(&self.source, sink), &numbered(counter.last)))
+    }
+}
+
+/// How far the sinks have come in a source of which each instance claims a share.
+pub struct SharePositions {
+    source: String,
+    order: Arc<dyn OffsetOrder>,
+    is_shared: bool,
+    /// By [`share_name`].
+    reached: HashMap<String, Offset>,
+    /// They are stored with the next batch.
+    changes: Vec<StateChange>,
+}
+
+fn share_name(sink: &str, source_partition: &str) -> String {
+    serde_json::json!([sink, source_partition]).to_string()
+}
+
+impl SharePositions {
+    fn reload(&mut self, store: &mut dyn StateStore) -> Result<(), Error> {
+        self.reached = read_under(store, &keys::REACHED.of(&self.source))?.into_iter().collect();
+        self.changes.clear();
+        Ok(())
+    }
+
+    /// Takes a sink's answer to a claim, or returns a source partition in which it has gone back.
+    pub fn claim<'a>(
+        &mut self,
+        sink: &str,
+        source_partitions: &'a [String],
+        held: &Progress,
+    ) -> Option<&'a str> {
+        self.is_shared = true;
+        for name in source_partitions {
+            let (now, once) = (held.get(name), self.reached.get(&share_name(sink, name)));
+            if once.is_some_and(|once| now.is_none_or(|now| self.order.is_behind(name, now, once)))
+            {
+                return Some(name.as_str());
+            }
+            // The checkpoint will pass the rows that a sink which is ahead is spared.
+            if let Some(now) = now {
+                self.record(sink, name, now);
+            }
+        }
+        None
+    }
+
+    /// Accepts every loss so far, also in the source partitions that other instances have now.
+    pub fn forget(&mut self) {
+        for name in std::mem::take(&mut self.reached).into_keys() {
+            self.changes.push((keys::REACHED.key(&self.source, &name), None));
+        }
+    }
+
+    /// Takes note of a batch, and returns the changes to store with it.
+    pub fn note(&mut self, sink: &str, batch: &SinkBatch) -> Vec<StateChange> {
+        // A sink may put off storing the progress of any other batch.
+        let is_stored = |it: &Content| changes_tables(it) && !matches!(it, Content::SnapshotEnd(_));
+        if self.is_shared && batch.contents.iter().any(is_stored) {
+            for (name, position) in &batch.progress {
+                self.record(sink, name, position);
+            }
+        }
+        std::mem::take(&mut self.changes)
+    }
+
+    fn record(&mut self, sink: &str, source_partition: &str, position: &Offset) {
+        let name = share_name(sink, source_partition);
+        if self.reached.get(&name) != Some(position) {
+            self.changes.push(entry(keys::REACHED.key(&self.source, &name), position));
+            self.reached.insert(name, position.clone());
+        }
     }
 }

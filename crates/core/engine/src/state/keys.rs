@@ -43,6 +43,9 @@ pub const START: Family = Family("start");
 pub const REMOVED: Family = Family("removed");
 /// By source and sink: the number of the last batch that changed its tables.
 pub const WRITTEN: Family = Family("written");
+/// By a source that instances share, then sink and source partition: a position that a sink of
+/// tables is known to have stored.
+pub const REACHED: Family = Family("reached");
 /// By source, then sink, table, template and target: a target that rows have named.
 pub const NAMED: Family = Family("named");
 /// By source, then sink and target: a target that has lost rows, and awaits a snapshot.

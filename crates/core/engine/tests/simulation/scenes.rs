@@ -12,7 +12,8 @@ use rowyard_connector::{
 };
 use rowyard_engine::{
     ConfigFile, Control, DeadLetterSetup, Phase, ReloadOutcome, ReloadRequest, ReloadTicket, Setup,
-    SinkSetup, SourceSetup, request_replays, run_with_reloads, stored_letters, waiting_replays,
+    SinkSetup, SourceSetup, request_replays, request_take_over, run_with_reloads, stored_letters,
+    waiting_replays,
 };
 use rowyard_model::{Batch, Events, Message, Offset, Progress, SourceInfo, Sourced};
 
@@ -265,6 +266,39 @@ fn world_that_has_run() -> World {
     Scene::new(&world, read_the_rest).play().unwrap();
     world.look().log.extend(rest);
     world
+}
+
+/// Like a member of a consumer group, it resumes at the checkpoint whatever the sinks hold.
+fn read_a_share(scene: &Scene, cx: &mut dyn SourceContext) -> Result<(), Error> {
+    let next = cx.resume().progress.get("log").map_or(0, |position| position.rows);
+    let length = scene.process.world.look().log.len() as u64;
+    claim(cx, "log")?;
+    scene.push(cx, next..length)
+}
+
+#[test]
+fn a_sink_that_went_back_in_a_share_stops_the_run_until_the_user_accepts_that() {
+    for was_spared in [false, true] {
+        let world = new_world();
+        let play = || Scene::new(&world, read_a_share).play();
+        let rest = world.look().log.split_off(8);
+        play().unwrap();
+        let backup = world.look().sink("one").clone();
+        let state = world.look().state.clone();
+        world.look().log.extend(rest);
+        play().unwrap();
+        if was_spared {
+            // As after a crash before the checkpoint.
+            world.look().state = state;
+        }
+        play().unwrap();
+
+        *world.look().sink("one") = backup;
+        let error = play().unwrap_err();
+        assert!(error.cause().contains("sink one has lost rows of log"), "{error}");
+        request_take_over(&mut world.clone(), &["db"]).unwrap();
+        (0..2).for_each(|_| play().unwrap());
+    }
 }
 
 fn down_at_first(scene: &Scene, cx: &mut dyn SourceContext) -> Result<(), Error> {

@@ -232,6 +232,7 @@ impl<'a> Dispatcher<'a> {
             };
             if sink.keeps_tables() {
                 state_of_sinks.extend(self.losses.number(&sink.name, &mut sink_batch));
+                state_of_sinks.extend(self.losses.shares.note(&sink.name, &sink_batch));
             }
             batches.push((sink_batch, bytes));
         }

@@ -68,7 +68,10 @@ impl SourceContext for SourceWorker<'_> {
         self.switching.left_replay = false;
         match source_partitions {
             SourcePartitions::All => self.find_doubts(&held, &numbers, &stored)?,
-            SourcePartitions::Only(_) => self.note_share(),
+            SourcePartitions::Only(share) => {
+                self.check_share(&share, &held)?;
+                self.note_share();
+            }
         }
         self.shared.monitor.source(self.index, SourceStatus::note_connected);
         self.meet_sinks(&stored)?;

@@ -298,6 +298,28 @@ impl SourceWorker<'_> {
         Ok(())
     }
 
+    /// Refuses a SQL sink that has gone back in a share, which would be read on from the group's
+    /// offsets.
+    fn check_share(&mut self, share: &[String], held: &[Progress]) -> Result<(), Error> {
+        let shares = &mut self.dispatcher.losses.shares;
+        if self.owner.takes_over {
+            shares.forget();
+        }
+        let answers = self.shared.setup.sinks.iter().zip(held);
+        for (sink, held) in answers.filter(|(sink, _)| sink.keeps_tables()) {
+            if let Some(name) = shares.claim(&sink.name, share, held) {
+                let loss =
+                    format!("sink {} has lost rows of {name} that it had committed", sink.name);
+                return Err(Error::fatal(loss).remedy(
+                    "check its URL; to read them again, stop every instance, reset the group to \
+                     the earliest offset and start each with a new --state; to go on without \
+                     them, `rowyard take-over` with this state",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn ask_what_sinks_hold(
         &mut self,
         source_partitions: &SourcePartitions,
