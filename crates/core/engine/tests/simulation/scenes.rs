@@ -268,6 +268,21 @@ fn world_that_has_run() -> World {
     world
 }
 
+#[test]
+fn a_pipe_can_be_fed_again_into_a_sink_that_was_made_anew() {
+    let world = new_world();
+    let script: Script = |scene, cx| {
+        cx.claim(SourcePartitions::All)?;
+        let log = scene.process.world.look().log.clone();
+        cx.push(Batch { progress: Progress::new(), ..Process::batch(&log, 0..LENGTH) })
+    };
+    for _ in 0..2 {
+        world.look().sinks.clear();
+        Scene { is_pipe: true, ..Scene::new(&world, script) }.play().unwrap();
+        assert_eq!(world.look().sink("one").changes, Vec::from_iter((0..LENGTH).step_by(2)));
+    }
+}
+
 /// Like a member of a consumer group, it resumes at the checkpoint whatever the sinks hold.
 fn read_a_share(scene: &Scene, cx: &mut dyn SourceContext) -> Result<(), Error> {
     let next = cx.resume().progress.get("log").map_or(0, |position| position.rows);

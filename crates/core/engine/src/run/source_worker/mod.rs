@@ -272,7 +272,8 @@ impl SourceWorker<'_> {
         stored: &Progress,
     ) -> Result<(), Error> {
         let setup = &self.shared.setup;
-        let can_snapshot = setup.sources.get(self.index).is_some_and(|it| it.can.has_tables);
+        let source = setup.sources.get(self.index);
+        let can_snapshot = source.is_some_and(|it| it.can.has_tables);
         let Dispatcher { tables, losses, .. } = &mut self.dispatcher;
         tables.doubts.all_tables |= self.owner.takes_over;
         let answers = setup.sinks.iter().zip(held.iter().zip(numbers));
@@ -285,6 +286,10 @@ impl SourceWorker<'_> {
             if can_snapshot {
                 tracing::warn!("{loss}; snapshotting its tables again");
                 tables.doubts.sinks.push(sink.name.clone());
+            } else if source.is_some_and(|it| it.can.reads_once) {
+                // A stop would bring no row back, and would cost what is in the pipe.
+                tracing::warn!("{loss}; feed them to the pipe again if they are wanted");
+                losses.forget(&sink.name);
             } else if !self.owner.takes_over {
                 return Err(Error::fatal(loss).remedy(
                     "check its URL; to read the source again, start with a new --state after \
