@@ -78,10 +78,15 @@ impl<'a> Tracer<'a> {
     /// Fails where a run would stop to keep a hidden column from showing.
     pub fn trace(&mut self, events: Events) -> Result<Vec<Change>, Error> {
         let (mut traced, source) = (Traced::new(), self.source_name());
+        let mut withheld = Vec::new();
         let routed = match events {
             Events::Rows(rows) => {
                 let wanted: Vec<_> =
                     rows.schemas().iter().map(|it| self.tables.takes(source, &it.name)).collect();
+                self.guard.observe(rows.schemas());
+                let schemas = rows.schemas().iter().zip(&wanted);
+                let in_doubt: Vec<_> =
+                    schemas.map(|(it, wanted)| *wanted && self.guard.withholds(it)).collect();
                 let mut last = None;
                 for (index, row) in (0..).zip(rows.iter()) {
                     let slot = row.schema_slot();
@@ -90,6 +95,7 @@ impl<'a> Tracer<'a> {
                     }
                     if wanted[slot] && self.key.takes_row(row) {
                         traced.insert(index, (row.schema().name.clone(), self.of_row(row)));
+                        withheld.extend(in_doubt[slot].then_some(index));
                     }
                 }
                 let others = self.others(&traced, rows.len());
@@ -129,6 +135,11 @@ impl<'a> Tracer<'a> {
             _ => return Ok(Vec::new()),
         };
         self.add_outcomes(routed, &mut traced);
+        for index in withheld {
+            let Some((_, change)) = traced.get_mut(&index) else { continue };
+            change.key = None;
+            change.deliveries.iter_mut().for_each(|delivery| delivery.row = None);
+        }
         Ok(traced.into_values().map(|(table, change)| self.conclude(&table, change)).collect())
     }
 

@@ -180,18 +180,32 @@ fn it_stops_at_a_row_for_which_a_hidden_name_is_misspelt() {
 }
 
 #[test]
-fn without_a_state_it_stops_at_a_table_that_may_have_been_renamed_before_it_started() {
-    let lines = [insert_into("other", "ssn"), insert_with("tax_id")];
-    let output = tail_masked(&lines);
-    output.assert_exit(1, &["`ssn`, which this table lacks", "--state", "write `ssn*`"]);
-    assert!(!format!("{output:?}").contains("SECRET"));
-    let output = tail_all(&rowyard!(), &masking(&["ssn*", "tax_id*"]), &lines);
-    assert!(!output.assert_success().stdout.contains("SECRET"));
-
+fn without_a_state_it_leaves_values_out_until_a_table_has_the_hidden_name() {
     let step = json!({"tables": "s.t", "drop": ["ssn"]});
-    let output = tail_all(&rowyard!(), &step, &[insert_into("people", "ssn")]);
-    output.assert_exit(1, &["passes this table by"]);
-    assert!(!format!("{output:?}").contains("SECRET"));
+    let renamed_column = tail_masked(&[insert_with("tax_id")]);
+    let renamed_table = tail_all(&rowyard!(), &step, &[insert_into("people", "ssn")]);
+    for output in [renamed_column, renamed_table] {
+        output.assert_exit(0, &["are left out", "--state", "write `ssn*`"]);
+        assert!(output.stdout.contains("-> out "), "{output:?}");
+        assert!(!format!("{output:?}").contains("SECRET"));
+    }
+
+    let output = tail_masked(&[insert_into("people", "ssn"), insert_into("notes", "note")]);
+    assert_eq!(output.assert_success().stdout.matches("SECRET").count(), 1);
+    assert!(output.stdout.contains(r#""note":"SECRET""#), "{output:?}");
+}
+
+#[test]
+fn a_hidden_name_that_a_database_lacks_may_be_of_a_file_beside_it() {
+    let Some(rig) = Rig::of(Kind::Mysql) else { return };
+    rig.db.execute("CREATE TABLE a (id int PRIMARY KEY)");
+    rig.db.execute("INSERT INTO a VALUES (1)");
+    let database = json!({"url": rig.db.url(), "tables": rig.db.table("*")});
+    let config = json!({"version": 1, "sources": {"db": database, "in": "file:in.jsonl"},
+        "sinks": {"out": "file:out"}, "steps": [masking(&["ssn"])], "default": {"target": "{table}"}});
+    rig.rowyard.write("p.yaml", config.to_string());
+    let output = rig.command("tail", &["--key", "1", "--once"]);
+    assert!(output.assert_success().stdout.contains("-> out a"), "{output:?}");
 }
 
 #[test]

@@ -35,13 +35,7 @@ impl RuleSet {
         let mut unmatched = Vec::new();
         // A route's steps are cloned when it is bound, so steps are told apart by their place.
         for step in every_step(&self.rules) {
-            unmatched.extend(names_hidden_by(step).into_iter().map(|name| HiddenName {
-                step,
-                name,
-                applies: false,
-                shown_in: None,
-                near_miss: None,
-            }));
+            unmatched.extend(names_hidden_by(step).into_iter().map(|it| HiddenName::new(step, it)));
         }
         HiddenNames { rules: self, unmatched }
     }
@@ -116,27 +110,13 @@ impl HiddenNames<'_> {
         self.unmatched.iter().find_map(HiddenName::slip)
     }
 
-    /// The first name whose column may show under another name, or in a table with another name,
-    /// given that one table has been observed and nothing is known of its past.
-    pub fn doubt(&self) -> Option<Error> {
-        self.slip().or_else(|| {
-            let hidden = self.unmatched.iter().find(|it| it.applies || it.shown_in.is_some())?;
-            let name = &hidden.name;
-            let (cause, check) = match hidden.applies {
-                true => (
-                    format!("a step hides `{name}`, which this table lacks, as after a rename"),
-                    "hide the column's new name, if it has one",
-                ),
-                false => (
-                    format!("a step hides `{name}` but passes this table by, as after its rename"),
-                    "add the table to the step, if it was renamed",
-                ),
-            };
-            let remedy = format!(
-                "give the --state of a run that has read this table; or {check}, and write `{name}*`"
-            );
-            Some(Error::new(cause, remedy).in_rule(&hidden.step.origin).stopping())
-        })
+    /// A name that no table has had so far, and whose column this table may show after a rename of
+    /// the column or of the table.
+    pub fn doubt(&self, source: usize, table: &TableName, columns: &[&str]) -> Option<String> {
+        let unmatched = self.unmatched.iter().map(|it| HiddenName::new(it.step, it.name.clone()));
+        let mut own = HiddenNames { rules: self.rules, unmatched: unmatched.collect() };
+        own.observe(source, table, columns);
+        own.unmatched.into_iter().find(|it| it.applies || it.shown_in.is_some()).map(|it| it.name)
     }
 
     /// The names whose step has met tables, but not their column.
@@ -145,7 +125,11 @@ impl HiddenNames<'_> {
     }
 }
 
-impl HiddenName<'_> {
+impl<'a> HiddenName<'a> {
+    fn new(step: &'a Step, name: String) -> Self {
+        Self { step, name, applies: false, shown_in: None, near_miss: None }
+    }
+
     /// Its pattern, if that names tables too.
     fn qualified(&self) -> Option<&ColumnPattern> {
         match &self.step.action {

@@ -2,8 +2,9 @@
 //!
 //! Such a command reads from the present, so it misses the statements that a run would stop at on
 //! its way there. A table that the state knows is compared with the columns that it has there. Any
-//! other may have been renamed in any way: a database's catalog must then have every hidden name,
-//! and a table of a topic or file must itself have each one that concerns it.
+//! other may have been renamed in any way, so some table must have each hidden name. Catalogs say
+//! that at once. With a topic or file the table may be yet to come, and until then the values of
+//! the tables that the name concerns are left out.
 
 use std::sync::Arc;
 
@@ -12,19 +13,20 @@ use rowyard_connector::{Error, StateStore};
 use rowyard_model::{SchemaChange, TableName, TableSchema};
 use rowyard_route::internal::RuleSet;
 
-use super::{HiddenColumns, Known, ask_databases, load, names_of, route_error};
+use super::{HiddenColumns, Known, ask_databases, load, names_of};
 use crate::SourceSetup;
 use crate::state::{check_format, keys, text_under};
 
 /// Says whether one source's rows may be shown. It never writes to the state.
 pub struct HiddenGuard<'a> {
     columns: HiddenColumns<'a>,
-    /// The tables that a run or this guard has let pass. `None` for a database.
+    /// The tables that a run has let pass. `None` if catalogs have answered for every name.
     met: Option<HashSet<TableName>>,
+    warned: HashSet<TableName>,
 }
 
 impl<'a> HiddenGuard<'a> {
-    /// Refuses a name that a step hides and a database lacks, unless a run has seen it go.
+    /// Refuses a name that a step hides and no table can have, unless a run has seen it go.
     pub fn load(
         store: &mut Option<Box<dyn StateStore>>,
         rules: &'a RuleSet,
@@ -53,9 +55,9 @@ impl<'a> HiddenGuard<'a> {
                 }
             }
         }
-        let is_database = sources[source].can.has_tables;
-        if is_database {
-            ask_databases(rules, sources, &known, &mut names)?;
+        ask_databases(rules, sources, &known, &mut names)?;
+        let is_complete = sources.iter().all(|it| it.can.has_tables);
+        if is_complete {
             let wrong = names.errors().next();
             if let Some(wrong) = wrong {
                 let gone = "for a column that is gone, give the run's --state, or also end its name with `*`";
@@ -72,20 +74,37 @@ impl<'a> HiddenGuard<'a> {
                 .extend(columns.shown.iter().filter(|name| hides(name.as_str())).cloned());
         }
         let columns = HiddenColumns::new(rules, sources, source, tables, names);
-        Ok(Self { columns, met: (!is_database).then_some(met) })
+        Ok(Self { columns, met: (!is_complete).then_some(met), warned: HashSet::default() })
+    }
+
+    /// Takes note of the tables that a batch has, whether or not their rows are to be shown.
+    pub fn observe(&mut self, schemas: &[Arc<TableSchema>]) {
+        for schema in schemas {
+            self.columns.names.observe(self.columns.source, &schema.name, &names_of(schema));
+        }
+    }
+
+    /// Whether a table's values must be left out for now. The log says why, once.
+    pub fn withholds(&mut self, schema: &TableSchema) -> bool {
+        let (table, columns) = (&schema.name, &self.columns);
+        if self.met.as_ref().is_none_or(|met| met.contains(table)) {
+            return false;
+        }
+        let Some(name) = columns.names.doubt(columns.source, table, &names_of(schema)) else {
+            return false;
+        };
+        if self.warned.insert(table.clone()) {
+            tracing::warn!(
+                "the values of {table} are left out until a step meets the `{name}` that it hides, \
+                 since that column or its table may have been renamed; give the --state of a run \
+                 that has read this table, or if neither was, write `{name}*`"
+            );
+        }
+        true
     }
 
     /// Refuses a version of a table in which a hidden column may show under another name.
     pub fn admit(&mut self, schema: &Arc<TableSchema>) -> Result<(), Error> {
-        let table = &schema.name;
-        if let Some(met) = self.met.as_mut().filter(|met| !met.contains(table)) {
-            let mut names = self.columns.rules.hidden_names();
-            names.observe(self.columns.source, table, &names_of(schema));
-            if let Some(doubt) = names.doubt() {
-                return Err(route_error(&doubt).table(table));
-            }
-            met.insert(table.clone());
-        }
         self.columns.register(&[schema], false, &mut Vec::new())
     }
 
