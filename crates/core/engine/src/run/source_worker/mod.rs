@@ -272,7 +272,8 @@ impl SourceWorker<'_> {
         stored: &Progress,
     ) -> Result<(), Error> {
         let setup = &self.shared.setup;
-        let can_snapshot = setup.sources.get(self.index).is_some_and(|it| it.can.has_tables);
+        let source = setup.sources.get(self.index);
+        let can_snapshot = source.is_some_and(|it| it.can.has_tables);
         let Dispatcher { tables, losses, .. } = &mut self.dispatcher;
         tables.doubts.all_tables |= self.owner.takes_over;
         let answers = setup.sinks.iter().zip(held.iter().zip(numbers));
@@ -285,6 +286,10 @@ impl SourceWorker<'_> {
             if can_snapshot {
                 tracing::warn!("{loss}; snapshotting its tables again");
                 tables.doubts.sinks.push(sink.name.clone());
+            } else if source.is_some_and(|it| it.can.reads_once) {
+                // A stop would bring no row back, and would cost what is in the pipe.
+                tracing::warn!("{loss}; feed them to the pipe again if they are wanted");
+                losses.forget(&sink.name);
             } else if !self.owner.takes_over {
                 return Err(Error::fatal(loss).remedy(
                     "check its URL; to read the source again, start with a new --state after \
@@ -293,6 +298,28 @@ impl SourceWorker<'_> {
                 ));
             } else {
                 losses.forget(&sink.name);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a SQL sink that has gone back in a share, which would be read on from the group's
+    /// offsets.
+    fn check_share(&mut self, share: &[String], held: &[Progress]) -> Result<(), Error> {
+        let shares = &mut self.dispatcher.losses.shares;
+        if self.owner.takes_over {
+            shares.forget();
+        }
+        let answers = self.shared.setup.sinks.iter().zip(held);
+        for (sink, held) in answers.filter(|(sink, _)| sink.keeps_tables()) {
+            if let Some(name) = shares.claim(&sink.name, share, held) {
+                let loss =
+                    format!("sink {} has lost rows of {name} that it had committed", sink.name);
+                return Err(Error::fatal(loss).remedy(
+                    "check its URL; to read them again, stop every instance, reset the group to \
+                     the earliest offset and start each with a new --state; to go on without \
+                     them, `rowyard take-over` with this state",
+                ));
             }
         }
         Ok(())
