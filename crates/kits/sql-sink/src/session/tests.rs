@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use rowyard_connector::{DetachedContext, Error, Finding, Owner, SourcePartitions};
 use rowyard_model::TableName;
 
-use super::{Session, with_table_lock};
+use super::Session;
+use crate::ddl::with_table_lock;
 use crate::{
     Alteration, Connection, Dialect, Driver, Failure, Holds, NewTable, Table, TargetColumn,
     TextRow, write_quoted,
