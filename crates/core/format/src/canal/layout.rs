@@ -9,13 +9,19 @@ use std::sync::Arc;
 use rowyard_model::Operation;
 use rowyard_model::json::{Scanner, Slice};
 
-use super::read::Images;
 use super::table::Declared;
 use crate::input::Input;
 use crate::layouts::Gaps;
 
 /// Members that differ between messages, and mean nothing for a row.
 const UNREAD: [&[u8]; 4] = [b"id", b"ts", b"gtid", b"sql"];
+
+/// One element of `data` and of `old`, by column.
+#[derive(Default)]
+pub(super) struct Images {
+    pub data: Vec<Option<Slice>>,
+    pub old: Vec<Option<Slice>>,
+}
 
 /// Each number is that of a gap.
 pub(super) struct RowLayout {

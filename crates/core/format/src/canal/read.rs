@@ -7,7 +7,7 @@ use rowyard_model::{
     TableName, TableSchema,
 };
 
-use super::layout::RowLayout;
+use super::layout::{Images, RowLayout};
 use super::table::{Declared, Reading, Version, key_names};
 use crate::by_table::ByTable;
 use crate::envelope::Member;
@@ -28,13 +28,6 @@ pub(crate) struct Reader {
     layouts: Layouts<RowLayout>,
     /// What the last message had in its layout's gaps.
     values: Vec<Slice>,
-}
-
-/// One element of `data` and of `old`, by column.
-#[derive(Default)]
-pub(super) struct Images {
-    pub data: Vec<Option<Slice>>,
-    pub old: Vec<Option<Slice>>,
 }
 
 /// What a row is made of, besides its images and its table.
