@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rowyard_connector::{Error, Finding, Severity};
+use rowyard_connector::{Error, Finding, Severity, Start};
 use rowyard_model::TableName;
 use rowyard_schema::Table;
 
-use crate::binlog::{Dump, DumpFrom};
+use crate::binlog::{Dump, DumpFrom, GtidSet};
 use crate::cascades::Cascades;
 use crate::connection::{Connection, identifier, table_identifier};
 use crate::position::FilePosition;
@@ -15,10 +15,30 @@ use crate::server::{self, ServerInfo, texts};
 use crate::settings::SourceSettings;
 use crate::snapshot::Select;
 use crate::tables::{check_supported, may_have_lost_labels};
-use crate::validate::start_finding;
 use crate::value::Charsets;
 
 const DAY_SECONDS: f64 = 86_400.0;
+
+/// A position that this server does not have. Only a first run reads it, so it is a warning.
+fn start_finding(
+    settings: &SourceSettings,
+    server: &ServerInfo,
+    connection: &mut Connection,
+) -> Option<Finding> {
+    let Some(Start::Position(text)) = &settings.capture.start else { return None };
+    let is_there = match GtidSet::parse(text) {
+        Some(set) => server.has_gtids() && !set.is_foreign(server.mariadb),
+        None => {
+            let (at, files) = (FilePosition::parse(text)?, server::log_files(connection).ok()?);
+            files.iter().any(|file| file.file == at.file && at.offset <= file.offset)
+        }
+    };
+    (!is_there).then(|| Finding {
+        severity: Severity::Warning,
+        problem: format!("start: the log has no `{text}`, so a run without stored progress fails"),
+        fix: "name a position of this server, or use `start: snapshot`".to_owned(),
+    })
+}
 
 /// The statement that changes a setting for good, as far as the server has one.
 fn set(server: &ServerInfo, assignment: &str) -> String {

@@ -1,12 +1,10 @@
 //! What can be said of a source's `start`, without a server and with one.
 
-use rowyard_connector::{Error, Finding, Severity, Start};
+use rowyard_connector::{Error, Start};
 
 use crate::binlog::GtidSet;
 use crate::capture::{DebeziumOffset, Record};
-use crate::connection::Connection;
 use crate::position::FilePosition;
-use crate::server::{self, ServerInfo};
 use crate::settings::SourceSettings;
 
 /// Refuses patterns that cannot be read, and a `start` or `take-over` that no server could start from.
@@ -25,25 +23,4 @@ pub fn validate_source(settings: &SourceSettings) -> Result<(), Error> {
     Err(Error::fatal(format!("start: `{text}` is not a position")).remedy(
         "write snapshot, earliest, latest, @ and Unix milliseconds, a GTID set, or file:offset",
     ))
-}
-
-/// A position that this server does not have. Only a first run reads it, so it is a warning.
-pub(crate) fn start_finding(
-    settings: &SourceSettings,
-    server: &ServerInfo,
-    connection: &mut Connection,
-) -> Option<Finding> {
-    let Some(Start::Position(text)) = &settings.capture.start else { return None };
-    let is_there = match GtidSet::parse(text) {
-        Some(set) => server.has_gtids() && !set.is_foreign(server.mariadb),
-        None => {
-            let (at, files) = (FilePosition::parse(text)?, server::log_files(connection).ok()?);
-            files.iter().any(|file| file.file == at.file && at.offset <= file.offset)
-        }
-    };
-    (!is_there).then(|| Finding {
-        severity: Severity::Warning,
-        problem: format!("start: the log has no `{text}`, so a run without stored progress fails"),
-        fix: "name a position of this server, or use `start: snapshot`".to_owned(),
-    })
 }

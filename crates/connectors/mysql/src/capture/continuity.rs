@@ -7,10 +7,10 @@
 
 use rowyard_connector::{Error, ErrorKind, SourceContext};
 
-use super::Context;
 use super::start::{check_listed, transactions_before};
 use crate::binlog::{DumpFrom, Event, GtidSet, START_AGAIN};
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::position::{Cursor, FilePosition, Landmark};
 use crate::server::{self, ServerInfo};
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use rowyard_connector::Error;
 
-use super::Context;
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::position::FilePosition;
 use crate::server;
 

@@ -10,11 +10,11 @@ use rowyard_connector::{Error, SourceContext};
 use rowyard_model::{SharedPlans, TABLES_AHEAD, TableName, TableSchema, prefetch, prefetch_counts};
 use rowyard_schema::{Lookup, Table};
 
-use super::Context;
-use super::children::Children;
-use super::definitions::Definitions;
 use crate::binlog::{Layout, RowPlan, SharedRenders, TableMap};
 use crate::cascades::Effects;
+use crate::children::Children;
+use crate::context::Context;
+use crate::definitions::Definitions;
 use crate::position::{Cursor, FilePosition};
 use crate::snapshot::Snapshots;
 use crate::tables::check_supported;

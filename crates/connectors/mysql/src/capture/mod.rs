@@ -1,8 +1,6 @@
 //! The source: following one server's log, with snapshots of tables fitted into it.
 
-mod children;
 mod continuity;
-mod definitions;
 mod follow;
 mod idle_check;
 mod maps;
@@ -11,35 +9,29 @@ mod schema_history;
 mod skips;
 mod stale;
 mod start;
-mod statement;
 mod switch;
 mod take_over;
 mod xa;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
 
-use rowyard_connector::{
-    Error, OffsetOrder, Source, SourceContext, SourcePartitions, Start, now_millis,
-};
-use rowyard_model::{Events, LogDetails, Progress, TableName};
-use rowyard_route::internal::JavaRegex;
+use rowyard_connector::{Error, OffsetOrder, Source, SourceContext, SourcePartitions, Start};
+use rowyard_model::{Events, Progress, TableName};
 use rowyard_schema::Lookup;
 
-pub use self::children::Children;
-pub use self::definitions::Definitions;
 use self::follow::{Clock, Follower};
 use self::reader::Reader;
 pub use self::start::now;
-pub use self::statement::only_if_missing;
 pub use self::take_over::{DebeziumOffset, Record, offset_of};
-use crate::binlog::{Dump, DumpFrom};
-use crate::connection::{Connection, Endpoint};
+use crate::binlog::Dump;
+use crate::children::Children;
+use crate::connection::Connection;
+use crate::context::{Context, wait_for_checkpoint};
 use crate::findings;
-use crate::position::{Cursor, FilePosition, LOG_PARTITION, Order};
-use crate::server::{self, ServerInfo, is_system};
-use crate::settings::{SourceSettings, StaleChildren};
+use crate::position::{Cursor, LOG_PARTITION, Order};
+use crate::server::{self, ServerInfo};
+use crate::settings::SourceSettings;
 use crate::tables::check_supported;
 use crate::value::Charsets;
 
@@ -47,80 +39,6 @@ const FORMAT_KEY: &str = "format";
 const FORMAT: &str = "1";
 /// Under `start: @time`, the time before which changes are left out.
 const FROM_KEY: &str = "from";
-
-/// What every part of one run shares.
-pub struct Context {
-    pub settings: SourceSettings,
-    pub server: ServerInfo,
-    pub charsets: Charsets,
-    pub wants_details: bool,
-    snapshot_order: Vec<JavaRegex>,
-    endpoint: Endpoint,
-    selector: Arc<dyn Fn(&TableName) -> bool + Send + Sync>,
-}
-
-impl Context {
-    pub fn selects(&self, name: &TableName) -> bool {
-        !is_system(name) && (self.selector)(name)
-    }
-
-    pub fn takes_snapshots(&self) -> bool {
-        self.settings.capture.takes_snapshot()
-    }
-
-    pub fn refuses_stale_children(&self) -> bool {
-        self.settings.stale_children.unwrap_or_default() == StaleChildren::Refuse
-    }
-
-    pub fn threads(&self) -> usize {
-        self.settings.capture.snapshot_threads.unwrap_or(4).max(1) as usize
-    }
-
-    pub fn includes_queries(&self) -> bool {
-        self.settings.include_query == Some(true)
-    }
-
-    /// Whether snapshots go one table after another, each in the order of its key.
-    pub fn orders_snapshots(&self) -> bool {
-        self.wants_details || !self.snapshot_order.is_empty()
-    }
-
-    /// Where a table comes in that order.
-    pub fn place(&self, name: &TableName) -> (usize, String) {
-        let name = format!("{}.{}", name.schema, name.table);
-        let first = self.snapshot_order.iter().position(|pattern| pattern.matches(&name));
-        (first.unwrap_or(usize::MAX), name)
-    }
-
-    /// Of rows that are as of `at`. Debezium gives them a time in whole seconds.
-    pub fn snapshot_details(&self, at: &FilePosition) -> LogDetails {
-        LogDetails {
-            micros: now_millis() / 1000 * 1_000_000,
-            file: Some(at.file.as_str().into()),
-            position: at.offset,
-            is_mariadb: self.server.mariadb,
-            ..LogDetails::default()
-        }
-    }
-
-    pub fn chunk_rows(&self) -> u64 {
-        self.settings.capture.chunk_rows.unwrap_or(8192).max(1).into()
-    }
-
-    pub fn connect(&self) -> Result<Connection, Error> {
-        self.server.reconnect(&self.endpoint)
-    }
-
-    fn scan(&self, from: DumpFrom<'_>) -> Result<Dump, Error> {
-        Ok(Dump::open(self.connect()?, from, None, self.wants_details)?)
-    }
-}
-
-/// Waits until everything pushed is stored, which only the end of the run can prevent.
-pub fn wait_for_checkpoint(cx: &mut dyn SourceContext) -> Result<(), Error> {
-    while !cx.wait_for_checkpoint(Duration::from_millis(200))? {}
-    Ok(())
-}
 
 pub struct MysqlSource {
     settings: SourceSettings,

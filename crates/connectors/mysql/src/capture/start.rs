@@ -2,9 +2,9 @@
 
 use rowyard_connector::{Error, SourceContext, Start};
 
-use super::Context;
 use crate::binlog::{Dump, DumpFrom, Event, GtidSet, START_AGAIN};
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::position::{Cursor, FilePosition};
 use crate::server::{self, ServerInfo};
 

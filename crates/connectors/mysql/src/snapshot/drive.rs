@@ -26,8 +26,10 @@ use super::keyed::KeyedSnapshot;
 use super::keyless::KeylessSnapshot;
 use super::part::{Mark, Part, PendingChunk, Reach};
 use super::workers::Workers;
-use crate::capture::{Children, Definitions, wait_for_checkpoint};
+use crate::children::Children;
 use crate::connection::TICK;
+use crate::context::wait_for_checkpoint;
+use crate::definitions::Definitions;
 use crate::position::{Cursor, FilePosition};
 use crate::tables::check_supported;
 

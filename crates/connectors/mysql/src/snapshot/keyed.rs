@@ -11,8 +11,8 @@ use super::part::{Mark, Part, PendingChunk, Reach};
 use super::select::Select;
 use super::window::Window;
 use super::workers::{CHUNK_BYTES, Chunk, Job};
-use crate::capture::Context;
 use crate::connection::{Connection, table_identifier};
+use crate::context::Context;
 use crate::position::Cursor;
 use crate::server::texts;
 

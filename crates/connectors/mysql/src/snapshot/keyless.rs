@@ -8,8 +8,8 @@ use rowyard_schema::Table;
 use super::select::Select;
 use super::spool::Spool;
 use super::view;
-use crate::capture::Context;
 use crate::connection::{Connection, literal};
+use crate::context::Context;
 use crate::position::{Cursor, FilePosition};
 
 /// After this many views that a writer spoiled, writers are kept out while one is opened.

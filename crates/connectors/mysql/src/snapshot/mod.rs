@@ -35,10 +35,11 @@ use self::keyless::KeylessSnapshot;
 pub use self::part::Mark;
 pub use self::select::Select;
 use self::workers::Workers;
-use crate::capture::{Context, only_if_missing};
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::names::{self, damaged};
 use crate::position::LOG_PARTITION;
+use crate::statement::only_if_missing;
 
 const TABLE_PREFIX: &str = "table/";
 const LAST_ID: &str = "last-copy";

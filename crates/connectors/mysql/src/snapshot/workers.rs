@@ -10,8 +10,8 @@ use rowyard_model::{Rows, TableName};
 
 use super::select::Select;
 use super::view;
-use crate::capture::Context;
 use crate::connection::{ClientError, Connection};
+use crate::context::Context;
 use crate::position::{Cursor, FilePosition};
 use crate::server;
 

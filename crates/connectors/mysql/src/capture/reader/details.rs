@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rowyard_model::{Commit, LogDetails, SourceInfo, Sourced, Statement, Statements};
 
 use crate::binlog::{Event, EventCount, Frame};
-use crate::capture::Context;
+use crate::context::Context;
 
 pub struct Details {
     /// Of the event that is being read.

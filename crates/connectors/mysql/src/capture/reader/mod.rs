@@ -21,15 +21,15 @@ use rowyard_model::{BATCH_BYTES, Batch, Events, Offset, Progress, Rows, SourceIn
 use rowyard_schema::Table;
 
 use self::details::Details;
-use super::Context;
-use super::children::Children;
-use super::definitions::Definitions;
 use super::maps::Maps;
 use super::skips::Skips;
 use super::stale::Stale;
 use super::xa::{self, Prepared};
 use crate::binlog::{Begin, Event, Frame, Framing, Gtid, Payload, Scratch};
 use crate::bytes::Malformed;
+use crate::children::Children;
+use crate::context::Context;
+use crate::definitions::Definitions;
 use crate::names::NameSet;
 use crate::position::{Cursor, FilePosition, LOG_PARTITION, Landmark};
 use crate::snapshot::Snapshots;

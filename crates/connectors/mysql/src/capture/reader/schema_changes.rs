@@ -5,10 +5,10 @@ use rowyard_model::{DdlKind, Events, SchemaChange, Sourced};
 use rowyard_schema::{Lookup, classify};
 
 use super::Reader;
-use crate::capture::statement::Statement;
 use crate::connection::table_identifier;
 use crate::position::FilePosition;
 use crate::server::is_system;
+use crate::statement::Statement;
 use crate::tables::check_supported;
 
 impl Reader<'_> {

@@ -8,10 +8,10 @@ use rowyard_schema::written_tables;
 
 use super::Reader;
 use crate::binlog::{Frame, Query};
-use crate::capture::statement::{Control, Statement};
 use crate::capture::xa;
 use crate::cascades::Effects;
 use crate::position::FilePosition;
+use crate::statement::{Control, Statement};
 
 impl Reader<'_> {
     pub(super) fn query(

@@ -9,7 +9,7 @@ use crate::binlog::{
     Event, EventCount, Frame, Framing, Gtid, Layout, Payload, RowsEvent, TableMap,
 };
 use crate::bytes::Bytes;
-use crate::capture::Context;
+use crate::context::Context;
 use crate::position::FilePosition;
 
 pub struct FirstBegin {

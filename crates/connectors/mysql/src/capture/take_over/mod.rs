@@ -13,9 +13,10 @@ pub use self::offset::{DebeziumOffset, offset_of};
 pub use self::tables::{Record, restore_history, restore_tables};
 use super::reader::Reader;
 use super::skips::Skips;
-use super::{Context, continuity, start};
+use super::{continuity, start};
 use crate::binlog::{DumpFrom, Event, Gtid, GtidSet};
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::position::{Cursor, FilePosition};
 use crate::server;
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use rowyard_connector::{Error, SourceContext};
 
 use super::DebeziumOffset;
-use crate::capture::Context;
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::server::texts;
 
 /// How long a session may take to end.

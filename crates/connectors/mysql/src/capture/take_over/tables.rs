@@ -13,10 +13,10 @@ use serde_json::Value;
 use super::offset::{DebeziumOffset, is_of_snapshot};
 use crate::binlog::{Event, TableMap};
 use crate::capture::reader::Reader;
-use crate::capture::statement::{Statement, only_if_missing};
 use crate::connection::Connection;
 use crate::position::{Cursor, FilePosition};
 use crate::server;
+use crate::statement::{Statement, only_if_missing};
 
 /// One statement of a connector's schema history.
 pub struct Record {
@@ -173,6 +173,6 @@ fn changes_ahead(
 fn leaves_definition(kind: DdlKind) -> bool {
     use DdlKind::*;
     matches!(kind, CreateSchema | AlterSchemaCharset | CreateView | DropView)
-        || (crate::capture::definitions::keeps_columns(kind)
+        || (crate::definitions::keeps_columns(kind)
             && !matches!(kind, SetDefault | AddIndex | DropIndex))
 }

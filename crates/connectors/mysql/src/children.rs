@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rowyard_connector::{Error, SourceContext};
 use rowyard_model::{DdlKind, SchemaChange, TableName};
 
-use super::Context;
 use crate::cascades::{Cascades, Effects, are_followed};
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::position::FilePosition;
 use crate::server;
 

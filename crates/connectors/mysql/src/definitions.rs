@@ -10,12 +10,12 @@ use rowyard_connector::{Error, SourceContext};
 use rowyard_model::{DdlKind, SchemaChange, TableName};
 use rowyard_schema::{Catalog, History, Lookup, Session, Table, classify};
 
-use super::Context;
-use super::statement::{Statement, only_if_missing};
 use crate::binlog::Event;
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::position::{Cursor, FilePosition};
 use crate::server::{self, Described};
+use crate::statement::{Statement, only_if_missing};
 use crate::tables::Retyping;
 
 /// How often to read a table that keeps changing before leaving it unknown.
@@ -323,7 +323,7 @@ fn note_changes(
     }
 }
 
-pub(super) fn keeps_columns(kind: DdlKind) -> bool {
+pub fn keeps_columns(kind: DdlKind) -> bool {
     use DdlKind::*;
     matches!(
         kind,

@@ -4,8 +4,8 @@ use rowyard_connector::Error;
 use rowyard_model::{DdlKind, SchemaChange};
 use rowyard_schema::Session;
 
-use super::Context;
 use crate::binlog::Query;
+use crate::context::Context;
 use crate::server::ServerInfo;
 
 /// Where MariaDB records `explicit_defaults_for_timestamp` among a session's flags.
