@@ -12,9 +12,7 @@ const LAYERS: [&str; 3] = ["core", "kits", "connectors"];
 const CLIENTS: [&str; 7] =
     ["mysql", "openssl", "postgres", "postgres-protocol", "rdkafka", "socket2", "ureq"];
 /// The siblings that do import each other, under their parent. This list may only shrink.
-const CIRCLES: [(&str, &str); 4] = [
-    // A snapshot reads the log up to its own position, and the log's reader starts snapshots.
-    ("rowyard-postgres/source", "capture images log snapshot tables watch"),
+const CIRCLES: [(&str, &str); 3] = [
     // `Shared` owns the reload's switch, which hands the next `Shared` to the sources.
     (
         "rowyard-engine/run",

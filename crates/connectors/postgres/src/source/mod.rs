@@ -15,7 +15,9 @@ mod inspect;
 mod link;
 mod listed;
 mod log;
+mod log_end;
 mod numbering;
+mod observation;
 mod offline;
 mod oids;
 mod pgoutput;
@@ -25,6 +27,7 @@ mod settings;
 mod shape;
 mod slot;
 mod snapshot;
+mod snapshotter;
 mod start;
 mod switch;
 mod tables;
@@ -46,12 +49,13 @@ use serde::de::DeserializeOwned;
 use self::guard::Guard;
 use self::heartbeat::Heartbeat;
 use self::link::Link;
-use self::log::{Goal, Log, LogEnd};
+use self::log::{Goal, Log};
+use self::log_end::LogEnd;
 pub use self::offline::decode_pgoutput;
 use self::position::Order;
 pub use self::settings::SourceSettings;
 use self::slot::Slot;
-use self::snapshot::Snapshotter;
+use self::snapshotter::Snapshotter;
 use crate::client::Endpoint;
 
 /// What the names of rowyard's own tables start with. They are never captured.
@@ -214,7 +218,7 @@ impl PostgresSource {
             let backfills = log.capture.emitter.cx.take_backfills();
             log.capture.tables.plan_backfills(&backfills);
             snapshotter.retire_finished(&mut log)?;
-            let partial_waits = snapshot::take_partials(&mut log.capture);
+            let partial_waits = snapshotter::take_partials(&mut log.capture);
             if has_unsent_snapshot(&log) {
                 snapshotter.round(&mut log)?;
             } else if snapshot_only {

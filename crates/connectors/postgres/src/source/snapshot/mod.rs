@@ -1,4 +1,5 @@
-//! Snapshots tables while the log streams, with no lock but a reader's and no write.
+//! How far each table's snapshot has come, and what that means for a logged change. `snapshotter`
+//! reads the rows while the log streams, with no lock but a reader's and no write.
 //!
 //! It goes in rounds. A round takes one view (an MVCC snapshot), streams the log up to the first
 //! transaction that the view cannot see, and then reads rows in key order for a few seconds.
@@ -15,15 +16,8 @@
 
 mod extent;
 mod gate;
-mod job;
 mod keys;
 mod mvcc;
-mod order;
-mod partial;
-mod pieces;
-mod prepare;
-mod read;
-mod round;
 mod sinks;
 
 use std::collections::BTreeSet;
@@ -37,9 +31,6 @@ use self::extent::{AtMost, Extent};
 pub use self::gate::Logged;
 pub use self::keys::{Key, KeyOrder, key_part};
 pub use self::mvcc::MvccSnapshot;
-pub use self::partial::{among, take_partials};
-pub use self::read::{Selection, read_chunk};
-pub use self::round::Snapshotter;
 use self::sinks::Sinks;
 use super::position::Lsn;
 
@@ -59,7 +50,7 @@ pub enum SnapshotKind {
 }
 
 impl SnapshotKind {
-    fn filters_log(self) -> bool {
+    pub fn filters_log(self) -> bool {
         !matches!(self, Self::Reconcile | Self::Backfill)
     }
 }
@@ -88,15 +79,15 @@ impl SnapshotPlan {
 
 pub struct SnapshotProgress {
     pub plan: SnapshotPlan,
-    sinks: Sinks,
+    pub sinks: Sinks,
     /// A sink that stores no position may have got further than the checkpoint.
-    in_doubt: bool,
+    pub in_doubt: bool,
     /// Transactions that may have written to the table before it was published, or whose commit an
     /// earlier run streamed while they were still invisible. `None` until known.
     pub early_writers: Option<BTreeSet<String>>,
     pub order: Option<KeyOrder>,
     /// This run has told the targets that it is over.
-    closed: bool,
+    pub closed: bool,
 }
 
 impl SnapshotProgress {
@@ -161,7 +152,7 @@ impl SnapshotProgress {
     }
 
     /// How many rows every sink has been sent.
-    fn rows(&self) -> u64 {
+    pub fn rows(&self) -> u64 {
         self.sinks.common.rows
     }
 

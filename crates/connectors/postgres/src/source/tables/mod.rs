@@ -16,12 +16,12 @@ pub use self::survey::{NewTables, Occasion};
 use super::catalog::{self, Described};
 use super::columns::Shape;
 use super::debezium::Phase;
+use super::observation::{Notes, Observation, Stamp, Watched};
 use super::position::Lsn;
 use super::publication::{Mark, Publication};
 use super::shape;
 use super::snapshot::{KeyOrder, Logged, SnapshotKind, SnapshotPlan, SnapshotProgress};
 use super::types::Types;
-use super::watch::{Notes, Observation, Stamp, Watched};
 use crate::client::wire::Wire;
 
 const KEY_PREFIX: &str = "table/";

@@ -10,9 +10,9 @@ use crate::client::wire::WireError;
 use crate::source::catalog::{self, Described};
 use crate::source::history::START_AFRESH;
 use crate::source::listed::Listed;
+use crate::source::observation::Observation;
 use crate::source::publication::{Member, Publication};
 use crate::source::snapshot::{SnapshotKind, SnapshotProgress};
-use crate::source::watch::Observation;
 
 /// What to do about selected tables that are not tracked yet.
 #[derive(Clone, Copy, PartialEq)]

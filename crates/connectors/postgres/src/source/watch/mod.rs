@@ -5,51 +5,18 @@
 //! only then is it known what the log explains. A stamp is stored together with the snapshot that
 //! it calls for, so a crash repeats the audit, and a stop merely makes the difference larger.
 
-mod observation;
 mod probe;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use rowyard_connector::Error;
-use rowyard_model::{Fill, TableName};
-use serde::{Deserialize, Serialize};
+use rowyard_model::Fill;
 
-pub use self::observation::{Observation, Stamp};
 use self::probe::Probe;
 use super::capture::Capture;
 use super::catalog::Described;
+use super::observation::Stamp;
 use super::position::Lsn;
 use super::tables::Tables;
 use crate::client::wire::WireError;
-
-/// What the state keeps of the catalog as a whole.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Watched {
-    /// The publication's version.
-    pub options: Option<String>,
-    pub lacked_truncate: bool,
-    /// The transactions before this one had ended when the stamps were taken.
-    pub horizon: Option<u32>,
-    pub types: Option<observation::TypeParts>,
-    pub set_aside: BTreeSet<TableName>,
-    /// The highest OID of a table so far, while a publication of all tables logs each new one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub newest_table: Option<u32>,
-}
-
-/// What the state keeps of one table for audits.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Notes {
-    pub stamp: Option<Stamp>,
-    /// Its entry in the publication.
-    pub entry: Option<String>,
-    /// The transaction of the last TRUNCATE in the log.
-    pub truncated_by: Option<u32>,
-    /// Partitions that the log has rows of and the stamp does not know, each with the first commit.
-    pub new_partitions: BTreeMap<u32, Lsn>,
-}
 
 /// What the log did not show, from the least to the worst.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

@@ -9,10 +9,10 @@ use rowyard_model::{LogDetails, Rows, SourceInfo};
 
 use super::order::Marks;
 use super::pieces::{End, Piece, PieceReader, read_in_pieces};
-use super::read::{Deliver, cancelled};
-use super::{Key, Selection, read_chunk};
+use super::read::{Deliver, Selection, cancelled, read_chunk};
 use crate::client::wire::{Wire, WireError};
 use crate::client::{Endpoint, literal};
+use crate::source::snapshot::Key;
 
 /// A keyed table's next rows are one index seek away, so a longer silence is a dead link.
 const SILENCE: Duration = Duration::from_secs(600);

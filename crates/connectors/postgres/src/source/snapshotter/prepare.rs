@@ -7,10 +7,11 @@ use rowyard_connector::{Error, now_millis};
 use rowyard_model::{Events, LogDetails, SourceInfo, TableSnapshot};
 
 use super::job::Job;
-use super::{KeyOrder, MvccSnapshot, Selection, SnapshotKind, SnapshotProgress};
+use super::read::Selection;
 use crate::source::catalog::Described;
 use crate::source::debezium::Phase;
 use crate::source::log::Log;
+use crate::source::snapshot::{KeyOrder, MvccSnapshot, SnapshotKind, SnapshotProgress};
 use crate::source::tables::Tables;
 
 pub fn is_partial(tables: &Tables, oid: u32) -> bool {

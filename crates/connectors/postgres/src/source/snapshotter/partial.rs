@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use rowyard_connector::Error;
 use rowyard_model::{DataType, TableName, TableSchema, write_hex};
 
-use super::{SnapshotKind, SnapshotProgress};
 use crate::client::{identifier, literal};
 use crate::source::capture::Capture;
+use crate::source::snapshot::{SnapshotKind, SnapshotProgress};
 
 /// Plans those that can begin, and says whether any must wait.
 pub fn take_partials(capture: &mut Capture<'_>) -> bool {

@@ -7,10 +7,10 @@ use rowyard_connector::Error;
 use rowyard_model::{Rows, SnapshotMark};
 use rowyard_route::internal::JavaRegex;
 
-use super::SnapshotProgress;
 use crate::client::wire::Wire;
 use crate::source::catalog::Described;
 use crate::source::listed::quoted;
+use crate::source::snapshot::SnapshotProgress;
 use crate::source::tables::Tables;
 
 /// Where a round's tables stand among all.

@@ -3,16 +3,46 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rowyard_connector::Error;
+use rowyard_model::TableName;
 use serde::{Deserialize, Serialize};
 
-use super::Watched;
+use super::listed::Partitions;
+use super::log_end::LogEnd;
+use super::oids::{FIRST_USER_OID, number, oid_list};
+use super::position::Lsn;
 use crate::client::wire::Wire;
-use crate::source::listed::Partitions;
-use crate::source::log::LogEnd;
-use crate::source::oids::{FIRST_USER_OID, number, oid_list};
 
 /// By its OID, the type and version of each enum label and each composite type's list of fields.
 pub type TypeParts = BTreeMap<u32, (u32, String)>;
+
+/// What the state keeps of the catalog as a whole.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Watched {
+    /// The publication's version.
+    pub options: Option<String>,
+    pub lacked_truncate: bool,
+    /// The transactions before this one had ended when the stamps were taken.
+    pub horizon: Option<u32>,
+    pub types: Option<TypeParts>,
+    pub set_aside: BTreeSet<TableName>,
+    /// The highest OID of a table so far, while a publication of all tables logs each new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest_table: Option<u32>,
+}
+
+/// What the state keeps of one table for audits.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    pub stamp: Option<Stamp>,
+    /// Its entry in the publication.
+    pub entry: Option<String>,
+    /// The transaction of the last TRUNCATE in the log.
+    pub truncated_by: Option<u32>,
+    /// Partitions that the log has rows of and the stamp does not know, each with the first commit.
+    pub new_partitions: BTreeMap<u32, Lsn>,
+}
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use rowyard_connector::Error;
 use rowyard_model::{BATCH_BYTES, Cell, Operation, Rows, SourceInfo, TableSchema};
 
-use super::{Key, key_part};
 use crate::client::reader::malformed;
 use crate::client::wire::{Idle, Wire, WireError};
 use crate::client::{identifier, literal};
 use crate::source::catalog::Described;
 use crate::source::cells::push_cell;
 use crate::source::listed::quoted;
+use crate::source::snapshot::{Key, key_part};
 
 /// The rows of one table that capture delivers.
 #[derive(Clone)]

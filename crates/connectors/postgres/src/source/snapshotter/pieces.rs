@@ -16,9 +16,9 @@ use std::time::Instant;
 use rowyard_connector::Error;
 use rowyard_model::Rows;
 
-use super::Key;
 use super::read::{Deliver, cancelled};
 use crate::client::wire::WireError;
+use crate::source::snapshot::Key;
 
 /// How much of one piece may wait, plus a batch.
 const AHEAD_BYTES: usize = 4 << 20;
