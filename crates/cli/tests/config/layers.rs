@@ -12,12 +12,7 @@ const LAYERS: [&str; 3] = ["core", "kits", "connectors"];
 const CLIENTS: [&str; 7] =
     ["mysql", "openssl", "postgres", "postgres-protocol", "rdkafka", "socket2", "ureq"];
 /// The siblings that do import each other, under their parent. This list may only shrink.
-const CIRCLES: [(&str, &str); 3] = [
-    // `Shared` owns the reload's switch, which hands the next `Shared` to the sources.
-    (
-        "rowyard-engine/run",
-        "checkpoint dispatch edits lease rejects reload shared start table_map tables",
-    ),
+const CIRCLES: [(&str, &str); 2] = [
     // Go prints a struct by its fields, and a field such as `.String` prints its value.
     ("rowyard-expr/template", "print value"),
     // Some steps of a script read the table, and then run a script of their own.

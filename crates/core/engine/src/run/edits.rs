@@ -1,6 +1,6 @@
 //! What an edit of the rules means for a pipeline that has already delivered rows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 use rowyard_connector::{Error, StateChange, StateStore};
 use rowyard_model::TableName;
 use rowyard_route::internal::{RuleSet, some_of};
+use serde::{Deserialize, Serialize};
 
-use super::dispatch::Boundaries;
-use super::shared::{Shared, lock};
+use super::locks::lock;
 use super::snapshots::SinkTarget;
 use crate::Setup;
-use crate::state::{entry, keys, read};
+use crate::state::{entry, keys, read, read_under};
 
 /// The rules of the last run, when they are not today's.
 pub struct RuleEdit {
@@ -61,6 +61,40 @@ impl RuleEdit {
         let mut changes = lock(&self.boundaries).removal();
         changes.push(entry(keys::RULES, &setup.rules_text));
         changes
+    }
+}
+
+/// Where the new rules began in a source partition. `dispatch/boundary.rs` sets and passes it.
+#[derive(Serialize, Deserialize)]
+pub struct Mark {
+    /// A checksum of the old rules and the new.
+    pub edit: u32,
+    /// `None` once the checkpoint has passed it.
+    pub event: Option<String>,
+    /// It was made in this attempt, in which what the sinks held at the claim is exact.
+    #[serde(skip)]
+    pub is_own: bool,
+}
+
+/// By state key.
+pub struct Boundaries {
+    pub edit: u32,
+    pub marks: BTreeMap<String, Mark>,
+}
+
+impl Boundaries {
+    fn load(store: &mut dyn StateStore, edit: u32) -> Result<Self, Error> {
+        let prefix = keys::BOUNDARY.all();
+        let stored = read_under(store, &prefix)?.into_iter();
+        Ok(Self {
+            edit,
+            marks: stored.map(|(rest, mark)| (prefix.clone() + &rest, mark)).collect(),
+        })
+    }
+
+    /// The changes that remove every mark.
+    fn removal(&self) -> Vec<StateChange> {
+        self.marks.keys().map(|key| (key.clone(), None)).collect()
     }
 }
 
@@ -169,19 +203,5 @@ impl EditSummary {
         [(true, self.key_change()), (false, lost), (false, backfilled), (true, not_backfilled)]
             .into_iter()
             .filter_map(|(is_warning, line)| Some((is_warning, line?)))
-    }
-
-    /// Judges and logs the edits. A rehearsal only collects them.
-    pub fn conclude(mut self, shared: &Shared) -> Result<(), Error> {
-        if let Some(rehearsed) = &shared.opening.rehearsal {
-            lock(rehearsed).absorb(self);
-            return Ok(());
-        }
-        self.rekeyed.leave_out(&shared.opening.moved);
-        self.check(shared.setup.options.accept_key_changes)?;
-        for (is_warning, line) in self.lines() {
-            if is_warning { tracing::warn!("{line}") } else { tracing::info!("{line}") }
-        }
-        Ok(())
     }
 }

@@ -145,7 +145,7 @@ impl SinkContext for SinkHandle {
             return Err(error);
         };
         let failed = Failed::in_sink(&shared.setup.rules, batch, event, &self.name);
-        shared.rejects.handle(&shared, &failed, error)?;
+        shared.reject(&failed, error)?;
         let target = match event {
             Rejected::Row(row) => &row.stream.target,
             Rejected::Record(record) => &record.target,

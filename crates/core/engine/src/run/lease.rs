@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rowyard_connector::Error;
 
-use super::shared::lock;
+use super::locks::lock;
 
 /// A Kafka consumer that does not poll for five minutes leaves its group.
 const LONGEST_UNATTENDED: Duration = Duration::from_secs(240);

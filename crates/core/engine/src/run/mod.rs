@@ -12,6 +12,7 @@ mod hidden;
 mod host;
 mod lease;
 mod letter;
+mod locks;
 mod losses;
 mod lost_targets;
 mod pace;
@@ -27,6 +28,7 @@ mod source_worker;
 mod start;
 mod table_map;
 mod tables;
+mod take_over;
 mod throttle;
 mod turns;
 
@@ -43,9 +45,10 @@ use rowyard_connector::{Error, ErrorKind, backoff, label, now_millis};
 
 use self::configs::Lineage;
 use self::heartbeat::Heartbeat;
-use self::reload::{Parked, Reloader, Term, View};
-use self::shared::{STEADY, Shared, TICK, lock, pause};
+use self::reload::Reloader;
+use self::shared::{Parked, STEADY, Shared, TICK, Term, View, lock, pause};
 use self::sink_worker::SinkWorker;
+use self::take_over::take_over;
 use crate::state::{entry, keys};
 use crate::{ConfigFile, Control, Monitor, Phase, Setup, StoppedAt};
 
@@ -135,7 +138,7 @@ fn run_once(
     reloader: &mut Reloader,
     has_read: &mut bool,
 ) -> Result<(), Error> {
-    let Some(shared) = start::take_over(setup, control, monitor, configs, reloader)? else {
+    let Some(shared) = take_over(setup, control, monitor, configs, reloader)? else {
         return Ok(());
     };
     let mut threads = Threads::default();

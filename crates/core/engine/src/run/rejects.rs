@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rowyard_connector::{Error, ErrorKind, Sink, SinkBatch, label};
+use rowyard_connector::{Error, ErrorKind, Sink, SinkBatch, StateStore, label};
 use rowyard_model::{Content, PartitionChoice, Record, RecordDelivery, Sourced, TableName};
 
 use super::letter::Failed;
-use super::shared::{Shared, lock};
-use crate::DeadLetterSetup;
+use super::locks::lock;
 use crate::state::{MAX_LISTED_LETTERS, entry, keys};
+use crate::{DeadLetterSetup, Monitor, Setup};
 
 pub struct Rejects {
     /// The state keys of skipped events.
@@ -50,7 +50,14 @@ impl Rejects {
     }
 
     /// `Ok` if the run goes on without the event.
-    pub fn handle(&self, shared: &Shared, failed: &Failed<'_>, error: Error) -> Result<(), Error> {
+    pub fn handle(
+        &self,
+        pipeline: &Setup,
+        monitor: &Monitor,
+        store: &Mutex<Box<dyn StateStore>>,
+        failed: &Failed<'_>,
+        error: Error,
+    ) -> Result<(), Error> {
         // The event is not at fault, and will pass when it is read again.
         if error.kind() == ErrorKind::Retryable {
             return Err(error);
@@ -63,10 +70,10 @@ impl Rejects {
                 "skipped as asked: {}",
                 error.to_string().lines().next().unwrap_or_default()
             );
-            shared.monitor.lock().skipped += 1;
+            monitor.lock().skipped += 1;
             return Ok(());
         }
-        let Some(setup) = shared.setup.dead_letters.as_ref().filter(|_| error.fits_a_dead_letter())
+        let Some(setup) = pipeline.dead_letters.as_ref().filter(|_| error.fits_a_dead_letter())
         else {
             return Err(error);
         };
@@ -78,16 +85,16 @@ impl Rejects {
             );
             return Err(error);
         }
-        self.post(&shared.setup.name, setup, failed, error.cause()).map_err(|refusal| {
+        self.post(&pipeline.name, setup, failed, error.cause()).map_err(|refusal| {
             tracing::error!(
                 "cannot write a dead letter: {}\n  fix: make room for it, or send dead letters to a file",
                 refusal.cause()
             );
             error.clone()
         })?;
-        self.list(shared, failed, error.cause())?;
+        self.list(pipeline, store, failed, error.cause())?;
         self.log_letter(failed, &error);
-        let mut status = shared.monitor.lock();
+        let mut status = monitor.lock();
         status.dead_letters += 1;
         status.note_error(&error);
         status.last_dead_letter = status.last_error.clone();
@@ -95,13 +102,19 @@ impl Rejects {
     }
 
     /// Adds a letter to the state's list, before any sink can store a position past its event.
-    fn list(&self, shared: &Shared, failed: &Failed<'_>, cause: &str) -> Result<(), Error> {
-        let Some(source) = shared.setup.sources.iter().find(|it| it.name == failed.source) else {
+    fn list(
+        &self,
+        pipeline: &Setup,
+        store: &Mutex<Box<dyn StateStore>>,
+        failed: &Failed<'_>,
+        cause: &str,
+    ) -> Result<(), Error> {
+        let Some(source) = pipeline.sources.iter().find(|it| it.name == failed.source) else {
             return Ok(());
         };
         let mut listing = lock(&self.listing);
         let (has_room, left) = listing.entry(source.name.clone()).or_default();
-        let mut store = lock(&shared.store);
+        let mut store = lock(store);
         if *left == 0 {
             let listed = store.scan(&keys::LETTER.of(&source.name))?.len();
             *has_room = listed < MAX_LISTED_LETTERS;

@@ -14,9 +14,8 @@ use rowyard_route::internal::{Destination, RuleSet, SourceRouter};
 
 use super::edits::EditSummary;
 use super::hidden::HiddenColumns;
-use super::reload::Unchanged;
 use super::routes::{RouteRecord, Routing, TableEdit, route_error};
-use super::shared::{Shared, lock};
+use super::shared::{Shared, Unchanged, lock};
 use super::snapshots::{Scope, SinkTarget, Snapshots};
 use super::table_map;
 use crate::{Edge, SinkSetup};
@@ -96,7 +95,7 @@ impl<'a> Tables<'a> {
                 }
             }
         }
-        summary.conclude(self.shared)
+        self.shared.conclude_edits(summary)
     }
 
     /// Records where the records of a collection go.
@@ -152,7 +151,7 @@ impl<'a> Tables<'a> {
                 streams.get_mut(sink).into_iter().for_each(|streams| streams.push(stream.clone()));
             }
         }
-        summary.conclude(self.shared)?;
+        self.shared.conclude_edits(summary)?;
         lock(&self.shared.mergers)
             .iter_mut()
             .zip(&streams)

@@ -81,6 +81,6 @@ impl Rejecter<'_> {
         };
         let Some(mut failed) = failed else { return Err(error) };
         failed.sink = sink;
-        shared.rejects.handle(shared, &failed, error)
+        shared.reject(&failed, error)
     }
 }

@@ -5,33 +5,14 @@
 //! such event of each source partition is stored before it is queued. After a second crash, the new
 //! rules begin at that event again, whatever the sinks hold.
 
-use std::collections::BTreeMap;
-
-use rowyard_connector::{Error, StateChange, StateStore};
+use rowyard_connector::{Error, StateChange};
 use rowyard_model::SourceInfo;
-use serde::{Deserialize, Serialize};
 
 use super::body::BatchBody;
 use super::recipients::union;
+use crate::run::edits::{Boundaries, Mark};
 use crate::run::shared::{Shared, lock};
-use crate::state::{entry, keys, read_under};
-
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    /// A checksum of the old rules and the new.
-    edit: u32,
-    /// `None` once the checkpoint has passed it.
-    event: Option<String>,
-    /// It was made in this attempt, in which what the sinks held at the claim is exact.
-    #[serde(skip)]
-    is_own: bool,
-}
-
-/// By state key.
-pub struct Boundaries {
-    edit: u32,
-    marks: BTreeMap<String, Mark>,
-}
+use crate::state::{entry, keys};
 
 /// How one batch lies to the boundaries.
 #[derive(Default)]
@@ -56,20 +37,6 @@ fn events_of(body: &BatchBody) -> Vec<SourceInfo<&str>> {
 }
 
 impl Boundaries {
-    pub fn load(store: &mut dyn StateStore, edit: u32) -> Result<Self, Error> {
-        let prefix = keys::BOUNDARY.all();
-        let stored = read_under(store, &prefix)?.into_iter();
-        Ok(Self {
-            edit,
-            marks: stored.map(|(rest, mark)| (prefix.clone() + &rest, mark)).collect(),
-        })
-    }
-
-    /// The changes that remove every mark.
-    pub fn removal(&self) -> Vec<StateChange> {
-        self.marks.keys().map(|key| (key.clone(), None)).collect()
-    }
-
     /// Stores a mark for each source partition whose first event by the new rules is in the batch.
     pub fn divide(
         &mut self,

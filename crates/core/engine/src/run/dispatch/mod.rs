@@ -33,7 +33,6 @@ use rowyard_model::{
 use rowyard_route::internal::{Halt, Routed, SourceRouter};
 
 use self::body::{BatchBody, Rejecter};
-pub use self::boundary::Boundaries;
 use self::boundary::Division;
 use self::deferred::Deferred;
 use self::old_rules::OldRouter;
@@ -323,17 +322,13 @@ impl<'a> Dispatcher<'a> {
             Events::Gap(event) => {
                 let failed =
                     Failed::unreadable(&self.shared.setup.rules, &self.name, &event, first_event);
-                self.shared.rejects.handle(
-                    self.shared,
-                    &failed,
-                    Error::fatal(&event.event).beyond_one_event(),
-                )?;
+                self.shared.reject(&failed, Error::fatal(&event.event).beyond_one_event())?;
                 BatchBody::None
             }
             Events::Unreadable(event) => {
                 let failed =
                     Failed::unreadable(&self.shared.setup.rules, &self.name, &event, first_event);
-                self.shared.rejects.handle(self.shared, &failed, Error::fatal(&event.event))?;
+                self.shared.reject(&failed, Error::fatal(&event.event))?;
                 BatchBody::None
             }
         })

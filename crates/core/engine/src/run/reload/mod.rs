@@ -13,7 +13,6 @@
 mod desk;
 mod moves;
 mod rehearsal;
-mod switch;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,9 +24,7 @@ use rowyard_connector::{Error, ErrorKind, StateStore, label, now_millis};
 
 use self::desk::{Desk, Order};
 use self::rehearsal::{Plan, Running};
-use self::switch::HandedOn;
-pub use self::switch::{Opening, Parked, Switch, Term, Unchanged, View};
-use super::shared::{Shared, lock, pause};
+use super::shared::{HandedOn, Opening, Parked, Shared, lock, pause};
 use super::snapshots::SinkTarget;
 use super::{DRAIN_PATIENCE, EXIT_PATIENCE, edits};
 use crate::{ConfigFile, Control, Monitor, ReloadRequest, Setup};

@@ -10,11 +10,10 @@ use rowyard_model::{Stream, TableName, TableSchema};
 use rowyard_route::internal::some_of;
 
 use super::moves::Moves;
-use super::switch::{Opening, Unchanged, View};
 use crate::run::configs::{Lineage, check_start};
 use crate::run::dispatch::Dispatcher;
 use crate::run::edits::EditSummary;
-use crate::run::shared::{Shared, lock};
+use crate::run::shared::{Opening, Shared, Unchanged, View, lock};
 use crate::run::start;
 use crate::{Control, Monitor, ReloadRequest, Setup, SourceSetup};
 

@@ -10,8 +10,7 @@ use rowyard_connector::{Error, OffsetOrder, SourceContext, label};
 use rowyard_model::{Batch, Progress};
 
 use super::{SourceWorker, worker};
-use crate::run::reload::Term;
-use crate::run::shared::lock;
+use crate::run::shared::{Term, lock};
 use crate::state::owner_of;
 
 /// A database that does not offer to switch for this long is busy with a snapshot or a start.

@@ -1,18 +1,22 @@
 //! What the threads of one attempt at a run have in common.
 
+mod switch;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rowyard_connector::{Error, StateChange, StateStore};
 
+pub use self::switch::{HandedOn, Opening, Parked, Switch, Term, Unchanged, View};
 use super::acks::AckTracker;
-use super::edits::RuleEdit;
+use super::edits::{EditSummary, RuleEdit};
 use super::lease::Leases;
+use super::letter::Failed;
+pub use super::locks::lock;
 use super::lost_targets::LostTargets;
 use super::rejects::Rejects;
-use super::reload::{Opening, Switch};
 use super::snapshots::Backfills;
 use crate::merge::Merger;
 use crate::state::Seal;
@@ -22,11 +26,6 @@ use crate::{Control, Monitor, Setup};
 pub const TICK: Duration = Duration::from_millis(100);
 /// What stayed up this long starts its retries from the shortest wait again.
 pub const STEADY: Duration = Duration::from_secs(10);
-
-/// A panic elsewhere already ends the run, so a poisoned lock needs no second report.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub struct Shared {
     pub setup: Arc<Setup>,
@@ -56,6 +55,25 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// `Ok` if the run goes on without the event.
+    pub fn reject(&self, failed: &Failed<'_>, error: Error) -> Result<(), Error> {
+        self.rejects.handle(&self.setup, &self.monitor, &self.store, failed, error)
+    }
+
+    /// Judges and logs the edits. A rehearsal only collects them.
+    pub fn conclude_edits(&self, mut edits: EditSummary) -> Result<(), Error> {
+        if let Some(rehearsed) = &self.opening.rehearsal {
+            lock(rehearsed).absorb(edits);
+            return Ok(());
+        }
+        edits.rekeyed.leave_out(&self.opening.moved);
+        edits.check(self.setup.options.accept_key_changes)?;
+        for (is_warning, line) in edits.lines() {
+            if is_warning { tracing::warn!("{line}") } else { tracing::info!("{line}") }
+        }
+        Ok(())
+    }
+
     /// Frees what grows with the tables, in an attempt that has ended and that a source still holds.
     pub fn free_tables(&self, running: &Setup) {
         lock(&self.mergers).clear();

@@ -14,8 +14,8 @@ use rowyard_connector::{Error, StateChange, StateStore};
 use rowyard_model::{StatementScope, TableName, TableSchema};
 use rowyard_route::internal::PatternText;
 
+use super::{Shared, lock};
 use crate::run::edits::EditSummary;
-use crate::run::shared::{Shared, lock};
 use crate::run::snapshots::SinkTarget;
 use crate::{Edge, Setup, SourceSetup};
 
