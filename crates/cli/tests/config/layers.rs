@@ -16,7 +16,7 @@ const CIRCLES: [(&str, &str); 2] = [
     // Go prints a struct by its fields, and a field such as `.String` prints its value.
     ("rowyard-expr/template", "print value"),
     // Some steps of a script read the table, and then run a script of their own.
-    ("rowyard-sql-sink/write", "book changes holders reconcile run script"),
+    ("rowyard-sql-sink/write", "book changes holders run script"),
 ];
 
 struct Crate {

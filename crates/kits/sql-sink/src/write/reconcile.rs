@@ -7,12 +7,11 @@
 
 use rowyard_model::{Cell, DataType, Image, TableName};
 
-use super::script::{Script, Step, text};
+use super::script::{Differing, Script, Step};
 use super::text::{KEYS_AT_ONCE, TEXT_BYTES, Text};
 use crate::driver::RowGroup;
 use crate::plan::{Plan, SweepList};
-use crate::text::number;
-use crate::{Connection, Dialect, Failure, Holds, NewColumn, NewTable, Table};
+use crate::{Dialect, Holds, NewColumn, NewTable, Table};
 
 /// The shard of a row that was written since it was listed.
 const SPARED: i64 = 0;
@@ -78,28 +77,6 @@ impl SweepList {
     /// The statement that forgets a shard's list.
     pub fn close(store: &str, number: i64, shard: i64) -> String {
         format!("DELETE FROM {store} WHERE _list = {number} AND _shard IN ({SPARED}, {shard})")
-    }
-}
-
-/// An upsert of those rows that a query does not find as they are.
-pub(crate) struct Differing {
-    /// Gives the index of each row that is equal.
-    query: Vec<u8>,
-    head: String,
-    rows: Vec<Vec<u8>>,
-    tail: String,
-}
-
-impl Differing {
-    pub fn run(&self, connection: &mut dyn Connection) -> Result<(), Failure> {
-        let found = connection.query(text(&self.query)?)?;
-        let equal: Vec<_> = found.iter().filter_map(|row| number(row, 0)).collect();
-        let differing = (0..).zip(&self.rows).filter(|(index, _)| !equal.contains(index));
-        let rows = differing.map(|(_, row)| text(row)).collect::<Result<Vec<_>, _>>()?;
-        if rows.is_empty() {
-            return Ok(());
-        }
-        connection.execute(&format!("{}({}){}", self.head, rows.join("),("), self.tail))
     }
 }
 

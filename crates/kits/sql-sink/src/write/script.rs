@@ -6,9 +6,9 @@ use rowyard_connector::Error;
 use rowyard_model::{Cell, Image};
 
 use super::holders::{ShardWork, Shared};
-use super::reconcile::Differing;
 use super::text::{KEYS_AT_ONCE, TEXT_BYTES, Text};
 use crate::driver::RowGroup;
+use crate::text::number;
 use crate::value::Replaced;
 use crate::{Connection, Dialect, Failure, Load, Table};
 
@@ -61,6 +61,28 @@ impl Step {
                 }
             }
         }
+    }
+}
+
+/// An upsert of those rows that a query does not find as they are.
+pub(crate) struct Differing {
+    /// Gives the index of each row that is equal.
+    pub query: Vec<u8>,
+    pub head: String,
+    pub rows: Vec<Vec<u8>>,
+    pub tail: String,
+}
+
+impl Differing {
+    fn run(&self, connection: &mut dyn Connection) -> Result<(), Failure> {
+        let found = connection.query(text(&self.query)?)?;
+        let equal: Vec<_> = found.iter().filter_map(|row| number(row, 0)).collect();
+        let differing = (0..).zip(&self.rows).filter(|(index, _)| !equal.contains(index));
+        let rows = differing.map(|(_, row)| text(row)).collect::<Result<Vec<_>, _>>()?;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        connection.execute(&format!("{}({}){}", self.head, rows.join("),("), self.tail))
     }
 }
 
