@@ -93,6 +93,9 @@ fn describe(Report { pipeline, stored }: &Report<'_>, out: &mut dyn Write) -> io
     if let Some(stop) = &stored.stopped {
         writeln!(out, "Stopped {}: {}", ago(stop.time_ms), stop.error)?;
     }
+    if let Some(retry) = &stored.retried {
+        writeln!(out, "Began to wait {}: {}", ago(retry.time_ms), retry.error)?;
+    }
     let mut rows = vec![["SOURCE", "LANE", "POSITION"].map(str::to_owned).to_vec()];
     for (source, progress) in &stored.progress {
         rows.extend(progress.iter().map(|(source_partition, position)| {

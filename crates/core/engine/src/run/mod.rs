@@ -76,9 +76,9 @@ pub fn run_with_reloads(
     let mut setup = take_up(Arc::new(setup), &[], monitor);
     let (mut attempt, mut configs) = (0, None);
     let outcome = loop {
-        let (started, mut has_read) = (Instant::now(), false);
+        let (started, mut is_final) = (Instant::now(), false);
         let outcome =
-            run_once(&setup, control, monitor, &mut configs, &mut reloader, &mut has_read);
+            run_once(&setup, control, monitor, &mut configs, &mut reloader, &mut is_final);
         if let Some(next) = reloader.next(&setup, &outcome) {
             setup = take_up(next, &reloader.handover.parked, monitor);
             (attempt, configs) = (0, None);
@@ -86,11 +86,8 @@ pub fn run_with_reloads(
         }
         attempt = if started.elapsed() < STEADY { attempt } else { 0 };
         match outcome {
+            outcome if is_final => break outcome,
             Err(error) if error.kind() == ErrorKind::Retryable && control.is_stopping() => {
-                if has_read {
-                    // The drain has failed.
-                    break Err(error);
-                }
                 tracing::warn!("stopped while waiting: {error}");
                 break Ok(());
             }
@@ -128,15 +125,15 @@ fn take_up(setup: Arc<Setup>, parked: &[Parked], monitor: &Monitor) -> Arc<Setup
     setup
 }
 
-/// `configs` is what the state said of configs when this process first looked. `has_read` is set
-/// once a source is started.
+/// `configs` is what the state said of configs when this process first looked. `is_final` is set
+/// if the error is stored as the run's end, so that the exit status and `rowyard status` agree.
 fn run_once(
     setup: &Arc<Setup>,
     control: &Control,
     monitor: &Arc<Monitor>,
     configs: &mut Option<Lineage>,
     reloader: &mut Reloader,
-    has_read: &mut bool,
+    is_final: &mut bool,
 ) -> Result<(), Error> {
     let Some(shared) = take_over(setup, control, monitor, configs, reloader)? else {
         return Ok(());
@@ -146,20 +143,24 @@ fn run_once(
     if let Err(error) = checked.and_then(|()| threads.start(&shared, reloader)) {
         shared.ending.break_down(error);
     }
-    *has_read = !threads.sources.is_empty();
+    let has_read = !threads.sources.is_empty();
     let store_works = supervise(&shared, &threads, reloader);
     reloader.note_end(&shared, threads.sources, store_works);
     if !shared.ending.is_abandoned() {
         shared.rejects.set_sink(None);
     }
     let Some(error) = shared.ending.error() else { return Ok(()) };
+    // A stop fails only if there was something to drain.
+    let is_waited_out = if control.is_stopping() { !has_read } else { may_restart(setup, monitor) };
+    *is_final = error.kind() != ErrorKind::Retryable || !is_waited_out;
+    let key = if *is_final { keys::STOP } else { keys::RETRY };
     let stopped = StoppedAt {
         error: error.to_string(),
         time_ms: now_millis(),
         event: error.event().cloned(),
     };
     // The store may be the very thing that failed, and the first error is the one to tell.
-    let _ = lock(&shared.store).commit(&[entry(keys::STOP, &stopped)]);
+    let _ = lock(&shared.store).commit(&[entry(key, &stopped)]);
     Err(error)
 }
 

@@ -15,7 +15,8 @@ struct Identity {
 /// Marks the state as taken by a new run, whose number it returns.
 pub(crate) fn begin_run(store: &mut dyn StateStore) -> Result<u64, Error> {
     let epoch = read::<u64>(store, keys::EPOCH)?.unwrap_or(0) + 1;
-    let mut changes = vec![format_entry(), entry(keys::EPOCH, &epoch), (keys::STOP.into(), None)];
+    let mut changes = vec![format_entry(), entry(keys::EPOCH, &epoch)];
+    changes.extend([keys::STOP, keys::RETRY].map(|key| (key.to_owned(), None)));
     if read::<Identity>(store, keys::IDENTITY)?.is_none() {
         let adopted = read::<u32>(store, keys::FORMAT)? == Some(1);
         let id = format!("{:016x}", fastrand::u64(..));

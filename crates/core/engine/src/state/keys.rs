@@ -18,6 +18,8 @@ pub const CONFIGS: &str = "configs";
 pub const HEALTH: &str = "health";
 /// Why the last run stopped.
 pub const STOP: &str = "stop";
+/// The error that the last run meant to wait out, until the next attempt begins.
+pub const RETRY: &str = "retry";
 /// What the last `verify` found.
 pub const VERIFIED: &str = "verified";
 /// Whether an operator has paused or slowed snapshots.

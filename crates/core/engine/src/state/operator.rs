@@ -18,7 +18,7 @@ use crate::{Health, Reload};
 /// stuck.
 const SILENCE_MILLIS: u64 = 30_000;
 
-/// Why a run stopped.
+/// Why a run, or an attempt at it, stopped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoppedAt {
     pub error: String,
@@ -46,6 +46,9 @@ pub struct StoredStatus {
     /// By source.
     pub progress: BTreeMap<String, Progress>,
     pub stopped: Option<StoppedAt>,
+    /// An error that did not end the run, which waits to start again or was stopped meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried: Option<StoppedAt>,
     pub skipped: Vec<SkippedEvent>,
     /// Tables whose snapshot was asked for and has not begun.
     pub backfills: Vec<String>,
@@ -78,6 +81,7 @@ pub fn stored_status(store: &mut dyn StateStore) -> Result<StoredStatus, Error> 
         checkpoint_time_ms: read(store, keys::CHECKPOINT_TIME)?,
         progress,
         stopped: read(store, keys::STOP)?,
+        retried: read(store, keys::RETRY)?,
         skipped: read_under(store, &keys::SKIP.all())?
             .into_iter()
             .map(|(_, event)| event)

@@ -13,7 +13,7 @@ use rowyard_connector::{
 use rowyard_engine::{
     ConfigFile, Control, DeadLetterSetup, Phase, ReloadOutcome, ReloadRequest, ReloadTicket, Setup,
     SinkSetup, SourceSetup, request_replays, request_take_over, run_with_reloads, stored_letters,
-    waiting_replays,
+    stored_status, waiting_replays,
 };
 use rowyard_model::{Batch, Events, Message, Offset, Progress, SourceInfo, Sourced};
 
@@ -339,6 +339,41 @@ fn a_source_that_is_down_at_the_start_is_waited_for_only_if_it_has_been_read() {
     assert_eq!(switch_point(&world), LENGTH);
 }
 
+/// The errors that `rowyard status` tells as the run's end, and as waited for.
+fn stored_errors(scene: &Scene) -> [Option<String>; 2] {
+    let status = stored_status(&mut scene.process.world.clone()).unwrap();
+    [status.stopped, status.retried].map(|it| Some(it?.error))
+}
+
+#[test]
+fn the_status_tells_an_error_as_the_end_only_if_it_ended_the_run() {
+    let scene = Scene::new(&new_world(), down_at_first);
+    let error = scene.play().unwrap_err();
+    assert_eq!(stored_errors(&scene), [Some(error.to_string()), None]);
+
+    // A cut within a transaction ends the first attempt, and the stop comes as the next begins.
+    let world = new_world();
+    let scene = Scene::new(&world, |scene, cx| {
+        cx.claim(SourcePartitions::All)?;
+        scene.push(cx, 0..1)?;
+        Err(Error::retryable("the connection is cut"))
+    });
+    let mut setup = scene.setup(BEFORE);
+    let (open, opens, control) = (setup.open_store, AtomicU32::new(0), scene.control.clone());
+    setup.open_store = Box::new(move || match opens.fetch_add(1, SeqCst) {
+        0 => open(),
+        _ => {
+            control.request_stop();
+            Err(Error::retryable("the state is down"))
+        }
+    });
+    run_with_reloads(setup, None, &scene.control, &scene.process.monitor).unwrap();
+    assert!(matches!(stored_errors(&scene), [None, Some(_)]));
+
+    Scene::new(&world, read_the_rest).play().unwrap();
+    assert_eq!(stored_errors(&scene), [None, None]);
+}
+
 #[test]
 fn a_stop_while_a_sink_is_waited_for_is_no_failure() {
     let mut scene = Scene::new(&world_that_has_run(), read_the_rest);
@@ -348,6 +383,7 @@ fn a_stop_while_a_sink_is_waited_for_is_no_failure() {
     };
     scene.play().unwrap();
     assert_eq!(scene.calls.load(SeqCst), 0);
+    assert!(matches!(stored_errors(&scene), [None, Some(_)]));
 }
 
 #[test]
