@@ -10,7 +10,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rowyard_connector::{Owner, SinkBatch, SourcePartitions, StateChange};
-use rowyard_model::Progress;
+use rowyard_model::{Offset, Progress};
 
 use super::turns::Turns;
 
@@ -45,7 +45,8 @@ pub enum Job {
 #[derive(Debug, Default)]
 pub struct Entry {
     pub source: usize,
-    pub progress: Progress,
+    /// Not a map, whose smallest node takes 640 bytes: thousands of entries can wait here.
+    pub progress: Box<[(String, Offset)]>,
     pub retired: Vec<String>,
     pub changes: Vec<StateChange>,
 }

@@ -247,6 +247,7 @@ impl<'a> Dispatcher<'a> {
         self.replay.forget(&retired);
         let (mut changes, switches) = self.state_changes(state, &mut mergers, in_transaction);
         changes.extend(state_of_sinks);
+        let progress = progress.into_iter().collect();
         self.last_batch =
             shared.acks.push(Entry { source: self.source, progress, retired, changes }, batches);
         drop(mergers);
