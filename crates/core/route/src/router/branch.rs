@@ -20,7 +20,6 @@ use crate::step::Step;
 use crate::target::{Piece, check_topic};
 
 pub(super) struct RowBranch {
-    pub route_match: Box<RouteMatch>,
     /// The value of `_origin`, if rows get one.
     origin: Box<str>,
     /// Where data names the target, only a model of the streams.
@@ -46,6 +45,7 @@ struct Sender {
 
 /// The streams of a target that has columns in its name.
 struct Named {
+    route_match: RouteMatch,
     columns: Vec<usize>,
     slots: HashMap<String, usize>,
     streams: Vec<Arc<Stream>>,
@@ -124,25 +124,28 @@ impl RowBranch {
                 &mut context.shared.keyings,
             )?,
         };
-        let named = route_match
-            .is_named_by_data()
-            .then(|| Named::new(&route_match, &stream).map(Box::new))
-            .transpose()?;
-        if named.is_none() {
-            rules.registry.claim(route_match.sink, &stream)?;
-            context.saw_target(route_match.sink, &stream.target);
-        }
-        let origin = route_match.merge.as_ref().and_then(|merge| merge.origin.as_deref());
-        let (origin, lineage) = (origin.unwrap_or_default().into(), derived.lineage);
-        Ok(Self {
-            route_match: route_match.into(),
-            origin,
-            stream,
-            lineage,
-            program,
-            sender,
-            named,
-        })
+        let named = if route_match.is_named_by_data() {
+            Some(Box::new(Named::new(route_match, &stream)?))
+        } else {
+            rules.registry.claim(sender.sink, &stream)?;
+            context.saw_target(sender.sink, &stream.target);
+            None
+        };
+        let origin = stream.merge.as_ref().and_then(|merge| merge.origin.as_deref());
+        let origin: Box<str> = origin.unwrap_or_default().into();
+        Ok(Self { origin, stream, lineage: derived.lineage, program, sender, named })
+    }
+
+    pub fn route(&self) -> usize {
+        self.sender.route
+    }
+
+    pub fn sink(&self) -> usize {
+        self.sender.sink
+    }
+
+    pub fn is_named_by_data(&self) -> bool {
+        self.named.is_some()
     }
 
     /// Asks for what a row reads through this branch's pointers, and no other table shares.
@@ -166,20 +169,18 @@ impl RowBranch {
         let Some(named) = &mut self.named else {
             return self.sender.send(change, &self.stream, sent, out);
         };
-        if self.route_match.unrenamed.is_some() {
+        if named.route_match.unrenamed.is_some() {
             // An outbox: only new rows have a topic. The sink sends nothing for a delete, but counts
             // it in its transaction, so any stream will do.
             if change.after.is_none() {
                 let stream = named.streams.first();
                 return stream.map_or(Ok(()), |stream| self.sender.send(change, stream, sent, out));
             }
-            let slot = named.slot(&change, &self.route_match, &self.stream, context)?;
+            let slot = named.slot(&change, &self.stream, context)?;
             return self.sender.send(change, &named.streams[slot], sent, out);
         }
         let mut slot = |change: Change<'_>, wanted: bool| {
-            wanted
-                .then(|| named.slot(&change, &self.route_match, &self.stream, context))
-                .transpose()
+            wanted.then(|| named.slot(&change, &self.stream, context)).transpose()
         };
         let old = slot(change.only([true, false]), change.before.is_some())?;
         let new = slot(change, change.after.is_some())?;
@@ -198,14 +199,14 @@ impl RowBranch {
     /// Its one stream, or those that the table's rows have named so far.
     pub fn streams(&mut self, context: &mut Context) -> Result<Vec<Arc<Stream>>, Error> {
         let Some(named) = &mut self.named else { return Ok(vec![Arc::clone(&self.stream)]) };
-        let targets = context.named_targets(&self.route_match, &self.stream.table);
-        if self.route_match.unrenamed.is_some() {
+        let targets = context.named_targets(&named.route_match, &self.stream.table);
+        if named.route_match.unrenamed.is_some() {
             let stream = |target| Arc::new(retargeted(&self.stream, target, self.sender.kind));
             return Ok(targets.into_iter().map(stream).collect());
         }
         for target in targets {
             target.as_ref().clone_into(&mut named.buffer);
-            named.slot_of_buffer(&self.route_match, &self.stream, context)?;
+            named.slot_of_buffer(&self.stream, context)?;
         }
         Ok(named.streams.clone())
     }
@@ -216,7 +217,7 @@ impl RowBranch {
 
     /// The columns that decide where an old row was sent.
     pub fn deciding_columns(&self) -> impl Iterator<Item = &String> {
-        let named = self.named.iter().filter(|_| self.route_match.unrenamed.is_none());
+        let named = self.named.iter().filter(|named| named.route_match.unrenamed.is_none());
         let named = named.flat_map(|named| &named.columns);
         let positions = self.sender.partitioner.key_columns().iter().chain(named);
         let names = positions.map(|position| &self.stream.schema.columns[*position].name);
@@ -250,7 +251,7 @@ fn add_origin(
 }
 
 impl Named {
-    fn new(route_match: &RouteMatch, model: &Stream) -> Result<Self, Error> {
+    fn new(route_match: RouteMatch, model: &Stream) -> Result<Self, Error> {
         let columns = route_match.pieces.iter().filter_map(|piece| match piece {
             Piece::Column(name) => Some(
                 (model.schema.find(name))
@@ -259,14 +260,19 @@ impl Named {
             _ => None,
         });
         let columns = columns.collect::<Result<_, _>>()?;
-        Ok(Self { columns, slots: HashMap::default(), streams: Vec::new(), buffer: String::new() })
+        Ok(Self {
+            route_match,
+            columns,
+            slots: HashMap::default(),
+            streams: Vec::new(),
+            buffer: String::new(),
+        })
     }
 
     #[inline]
     fn slot(
         &mut self,
         change: &Change<'_>,
-        route_match: &RouteMatch,
         model: &Stream,
         context: &mut Context,
     ) -> Result<usize, Error> {
@@ -276,21 +282,18 @@ impl Named {
                 Cell::Null => Err(null_column(name)),
                 Cell::Unknown => Err(Error::unknown_cell(name, "the target's name")),
             };
+        let route_match = &self.route_match;
         let is_final = route_match.unrenamed.is_none();
         let topic = is_final && context.rules.sink(route_match.sink).kind == SinkKind::Topics;
         write_target(&route_match.pieces, topic, value, &mut self.buffer)?;
-        self.slot_of_buffer(route_match, model, context)
+        self.slot_of_buffer(model, context)
     }
 
-    fn slot_of_buffer(
-        &mut self,
-        route_match: &RouteMatch,
-        model: &Stream,
-        context: &mut Context,
-    ) -> Result<usize, Error> {
+    fn slot_of_buffer(&mut self, model: &Stream, context: &mut Context) -> Result<usize, Error> {
         if let Some(slot) = self.slots.get(&self.buffer) {
             return Ok(*slot);
         }
+        let route_match = &self.route_match;
         let sink = context.rules.sink(route_match.sink);
         let (kind, renaming) =
             (sink.kind, sink.renamer.as_ref().zip(route_match.unrenamed.as_ref()));

@@ -193,8 +193,7 @@ impl SourceRouter {
             false => Arc::new(TableSchema { name: name.clone(), ..TableSchema::clone(table) }),
         };
         let (plan, context) = self.plan(&source)?;
-        let Some(branch) =
-            plan.row_branches().find(|branch| branch.route_match.route == route_match.route)
+        let Some(branch) = plan.row_branches().find(|branch| branch.route() == route_match.route)
         else {
             return Ok(None);
         };

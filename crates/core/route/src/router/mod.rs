@@ -186,7 +186,7 @@ impl SourceRouter {
         let result = self.plan(schema).and_then(|(plan, context)| {
             plan.row_branches().try_for_each(|branch| {
                 for stream in branch.streams(context)? {
-                    out.push(branch.route_match.sink, content(branch.route_match.route, stream));
+                    out.push(branch.sink(), content(branch.route(), stream));
                 }
                 Ok(())
             })
@@ -218,7 +218,7 @@ impl SourceRouter {
         let (plan, context) = self.plan(table)?;
         let mut streams = Vec::new();
         for branch in plan.row_branches() {
-            let sink = branch.route_match.sink;
+            let sink = branch.sink();
             streams.extend(branch.streams(context)?.into_iter().map(|stream| (sink, stream)));
         }
         Ok(streams)
@@ -230,10 +230,10 @@ impl SourceRouter {
         let streams = self.known_streams(table)?;
         let (plan, context) = self.plan(table)?;
         plan.check_before_images()?;
-        for branch in plan.row_branches().filter(|branch| !branch.route_match.is_named_by_data()) {
-            if context.rules.sink(branch.route_match.sink).kind == SinkKind::Topics {
-                let origin = &context.rules.route(branch.route_match.route).origin;
-                check_topic(&branch.route_match.target)
+        for branch in plan.row_branches().filter(|branch| !branch.is_named_by_data()) {
+            if context.rules.sink(branch.sink()).kind == SinkKind::Topics {
+                let origin = &context.rules.route(branch.route()).origin;
+                check_topic(&branch.stream.target)
                     .map_err(|e| e.found_by_rules().in_rule(origin))?;
             }
         }
@@ -246,7 +246,7 @@ impl SourceRouter {
         table: &Arc<TableSchema>,
     ) -> Result<Vec<(usize, Arc<Stream>)>, Error> {
         let branches = self.plan(table)?.0.row_branches();
-        Ok(branches.map(|branch| (branch.route_match.route, Arc::clone(&branch.stream))).collect())
+        Ok(branches.map(|branch| (branch.route(), Arc::clone(&branch.stream))).collect())
     }
 
     /// As [`RuleSet::destinations`], and as far as the table's columns tell.
@@ -256,9 +256,7 @@ impl SourceRouter {
             return Ok(Vec::new());
         }
         let key_of = |route| {
-            plan.row_branches()
-                .find(|branch| branch.route_match.route == route)
-                .map(|it| it.key_columns())
+            plan.row_branches().find(|branch| branch.route() == route).map(|it| it.key_columns())
         };
         context.rules.destinations_of(context.source, &table.name, Some(table), key_of)
     }
