@@ -27,14 +27,13 @@ use crate::step::{Action, Step};
 pub(super) type Plans = ByIdentity<TableSchema, Result<TablePlan, Error>>;
 
 pub(super) struct TablePlan {
-    name: Box<TableName>,
     filters: Vec<Arc<RowFilter>>,
     way: Way,
 }
 
 enum Way {
     Unselected,
-    Unmatched,
+    Unmatched(Box<TableName>),
     /// A step of the source or pipeline needs records.
     Records,
     Rows(RowPlan),
@@ -67,9 +66,9 @@ fn needs_records(steps: &[&Step]) -> bool {
 impl TablePlan {
     pub fn new(context: &mut Context, table: &TableSchema) -> Result<Self, Error> {
         let (rules, source) = (context.rules.clone(), context.source);
-        let name = Box::new(rules.spelled(source, &table.name).into_owned());
+        let name = rules.spelled(source, &table.name);
         if !rules.selects(source, &name) || rules.skips_keyless(source, table) {
-            return Ok(Self { name, filters: Vec::new(), way: Way::Unselected });
+            return Ok(Self { filters: Vec::new(), way: Way::Unselected });
         }
         let schema = TableSchema { name: TableName::clone(&name), ..table.clone() };
         let filters = (rules.filters(source, &name).into_iter())
@@ -77,11 +76,11 @@ impl TablePlan {
             .collect::<Result<_, _>>()?;
         let steps = rules.common_steps(source, &name);
         if needs_records(&steps) {
-            return Ok(Self { name, filters, way: Way::Records });
+            return Ok(Self { filters, way: Way::Records });
         }
         let route_matches = rules.route_matches_of(source, &name)?;
         if route_matches.is_empty() {
-            return Ok(Self { name, filters, way: Way::Unmatched });
+            return Ok(Self { filters, way: Way::Unmatched(Box::new(name.into_owned())) });
         }
         let mut derived = Derived::of(schema);
         let common = context.shared.program(&steps, &mut derived, |_, _| Ok(false))?;
@@ -91,7 +90,7 @@ impl TablePlan {
         let first_only = rules.rules().matching == Matching::First;
         let mut plan = RowPlan { common, branches, first_only, lacks_old_values: None };
         plan.lacks_old_values = plan.check_before_images(&rules, &derived).err();
-        Ok(Self { name, filters, way: Way::Rows(plan) })
+        Ok(Self { filters, way: Way::Rows(plan) })
     }
 
     #[inline]
@@ -112,7 +111,7 @@ impl TablePlan {
         match &mut self.way {
             Way::Rows(plan) => plan.route(change, scratch, context, out),
             Way::Unselected => Ok(()),
-            Way::Unmatched => context.unmatched(&self.name, out),
+            Way::Unmatched(name) => context.unmatched(name, out),
             Way::Records => {
                 let images = [row.before(), row.after()];
                 let record = Record::typed(row.schema(), row.operation(), images, row);
