@@ -13,15 +13,27 @@ pub(crate) struct Registry {
     seen: Mutex<Seen>,
 }
 
-/// A source's name and a table's.
-type Owner = (Arc<str>, TableName);
+/// A sink, a target and the name that rows are delivered under.
+type Place = (usize, Arc<str>, Box<TableName>);
+
+/// A source's name, and a table's unless it is delivered under that.
+type Owner = (Arc<str>, Option<Box<TableName>>);
+
+fn place(sink: usize, stream: &Stream) -> Place {
+    (sink, Arc::clone(&stream.target), Box::new(stream.schema.name.clone()))
+}
+
+fn owner(stream: &Stream) -> Owner {
+    let is_renamed = stream.table != stream.schema.name;
+    (Arc::clone(&stream.source), is_renamed.then(|| Box::new(stream.table.clone())))
+}
 
 #[derive(Default)]
 struct Seen {
     targets: HashSet<Arc<str>>,
     named_by_data: HashSet<(usize, Arc<str>)>,
     /// The one table behind each sink, target and name that is not merged.
-    owners: HashMap<(usize, Arc<str>, TableName), Owner>,
+    owners: HashMap<Place, Owner>,
 }
 
 impl Registry {
@@ -67,14 +79,17 @@ impl Registry {
         if stream.merge.is_some() {
             return Ok(());
         }
-        let place = (sink, Arc::clone(&stream.target), stream.schema.name.clone());
-        let owner = (Arc::clone(&stream.source), stream.table.clone());
+        let (place, owner) = (place(sink, stream), owner(stream));
         match self.seen().owners.entry(place).or_insert_with(|| owner.clone()) {
             first if *first == owner => Ok(()),
             (source, first) => Err(Error::new(
                 format!(
-                    "{source}:{first} and {}:{} would both be {} in `{}`, and overwrite each other",
-                    stream.source, stream.table, stream.schema.name, stream.target
+                    "{source}:{} and {}:{} would both be {} in `{}`, and overwrite each other",
+                    first.as_deref().unwrap_or(&stream.schema.name),
+                    stream.source,
+                    stream.table,
+                    stream.schema.name,
+                    stream.target
                 ),
                 "keep them apart, as with {schema}.{table}, or merge them with one route for both",
             )
@@ -84,9 +99,9 @@ impl Registry {
 
     /// Frees the names of a table that is gone.
     pub fn release(&self, sink: usize, stream: &Stream) {
-        let place = (sink, Arc::clone(&stream.target), stream.schema.name.clone());
+        let (place, (_, own)) = (place(sink, stream), owner(stream));
         let owners = &mut self.seen().owners;
-        if owners.get(&place).is_some_and(|(_, table)| *table == stream.table) {
+        if owners.get(&place).is_some_and(|(_, table)| *table == own) {
             owners.remove(&place);
         }
     }
