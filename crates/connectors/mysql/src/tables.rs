@@ -30,7 +30,7 @@ impl Retyping {
         if Arc::ptr_eq(&schema, &table.schema) {
             return Arc::clone(table);
         }
-        Arc::new(Table { schema, columns: table.columns.clone(), ..**table })
+        Arc::new(Table { schema, columns: Arc::clone(&table.columns), ..**table })
     }
 
     pub fn change(&mut self, change: &mut SchemaChange) {

@@ -200,7 +200,7 @@ impl RowPlan {
         }
         let mut renders = Vec::new();
         for ((mapped, column), info) in
-            map.columns.iter().zip(&table.schema.columns).zip(&table.columns)
+            map.columns.iter().zip(&table.schema.columns).zip(table.columns.iter())
         {
             let charset = info.charset.as_deref().unwrap_or("binary");
             let is_named_so =
@@ -226,7 +226,7 @@ impl RowPlan {
     /// Takes the renders of any table that is read alike. `columns` is the map that this plan was
     /// made of, from after the table's name.
     pub fn share(&mut self, columns: &[u8], table: &Table, shared: &mut SharedRenders) {
-        let types = (table.schema.columns.iter().zip(&table.columns))
+        let types = (table.schema.columns.iter().zip(table.columns.iter()))
             .map(|(column, info)| (column.data_type.clone(), info.charset.clone()));
         self.renders = shared.get((columns.into(), types.collect()), || self.renders.to_vec());
     }

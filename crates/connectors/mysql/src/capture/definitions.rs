@@ -70,7 +70,7 @@ impl Definitions {
             other => return other,
         };
         let Some(history) = &mut self.history else { return Lookup::Tracked(table) };
-        let (schema, columns) = (history.detailed(&table.schema), table.columns.clone());
+        let (schema, columns) = (history.detailed(&table.schema), Arc::clone(&table.columns));
         Lookup::Tracked(Arc::new(Table { schema, columns, ..*table }))
     }
 

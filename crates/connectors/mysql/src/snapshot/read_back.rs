@@ -35,7 +35,7 @@ impl Snapshots {
         let order = KeyOrder::for_equality(table);
         let wanted = |row: &Row<'_>| {
             let image = row.after().filter(|_| Arc::ptr_eq(row.schema(), &table.schema))?;
-            let mut cells = image.cells().zip(&table.columns);
+            let mut cells = image.cells().zip(table.columns.iter());
             cells.find(|(cell, column)| column.generated && *cell == Cell::Unknown)?;
             order.of(image)
         };

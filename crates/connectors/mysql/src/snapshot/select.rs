@@ -40,7 +40,7 @@ impl Select {
     pub fn new(table: &Table, charsets: &Charsets) -> Result<Self, Error> {
         use DataType as T;
         let (mut fields, mut converts) = (Vec::new(), Vec::new());
-        for (column, info) in table.schema.columns.iter().zip(&table.columns) {
+        for (column, info) in table.schema.columns.iter().zip(table.columns.iter()) {
             let name = identifier(&column.name);
             let as_number = || match may_have_lost_labels(&column.data_type) {
                 true => format!(

@@ -17,8 +17,8 @@ const MAX_KEY_BYTES: u64 = 3072;
 #[derive(Debug, PartialEq)]
 pub struct Table {
     pub schema: Arc<TableSchema>,
-    /// One for each column of the schema.
-    pub columns: Vec<ColumnInfo>,
+    /// One for each column of the schema. Tables of one definition share them.
+    pub columns: Arc<[ColumnInfo]>,
     /// The most columns that MariaDB logs after these: the implicit period of system versioning,
     /// then the hashes of unique keys, which depend on the engine and on later rebuilds.
     pub hidden_columns: usize,
@@ -81,24 +81,29 @@ impl Definition {
         self.columns.get(self.position(name)?)
     }
 
-    pub fn table(&self, name: &TableName, server: Server) -> Table {
-        let own_row_end = self.columns.iter().position(|c| c.generated == Some(Generated::RowEnd));
-        let has_hidden_period = self.versioned && own_row_end.is_none();
-        let hashes = self.indexes.iter().filter(|index| server.mariadb && self.is_hashed(index));
+    pub fn column_infos(&self) -> Arc<[ColumnInfo]> {
         let info = |column: &ColumnDefinition| ColumnInfo {
             charset: column.charset.clone(),
             generated: column.generated.is_some(),
             invisible: column.invisible,
         };
+        self.columns.iter().map(info).collect()
+    }
+
+    /// `columns` is what [`column_infos`](Self::column_infos) gave.
+    pub fn table(&self, name: &TableName, columns: Arc<[ColumnInfo]>, server: Server) -> Table {
+        let own_row_end = self.columns.iter().position(|c| c.generated == Some(Generated::RowEnd));
+        let has_hidden_period = self.versioned && own_row_end.is_none();
+        let hashes = self.indexes.iter().filter(|index| server.mariadb && self.is_hashed(index));
         Table {
             schema: Arc::new(self.schema(name)),
-            columns: self.columns.iter().map(info).collect(),
+            columns,
             hidden_columns: 2 * usize::from(has_hidden_period) + hashes.count(),
             row_end: own_row_end.or(has_hidden_period.then_some(self.columns.len() + 1)),
         }
     }
 
-    fn schema(&self, name: &TableName) -> TableSchema {
+    pub fn schema(&self, name: &TableName) -> TableSchema {
         let columns = self.columns.iter().map(|column| Column {
             name: column.name.clone(),
             data_type: column.sql_type.data_type(),

@@ -114,7 +114,7 @@ impl Catalog {
         self.store.set(name, &Stored::Table(new.clone()));
         swap.after = self.schema(name);
         let Some(Stored::Table(old)) = self.store.get(&retired) else { return Some(swap) };
-        let before = old.table(name, self.server).schema;
+        let before = Arc::new(old.schema(name));
         swap.sql = match &swap.after {
             Some(after) if alterations.is_empty() => alter_sql(&before, after),
             _ => format!("{} {}", swap.sql, alterations.join(", ")),

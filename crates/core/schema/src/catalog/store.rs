@@ -12,7 +12,7 @@ use rowyard_model::TableName;
 use serde::{Deserialize, Serialize};
 
 use super::Lookup;
-use super::definition::Definition;
+use super::definition::{ColumnInfo, Definition};
 use crate::Server;
 
 const PREFIX: &str = "catalog/";
@@ -66,13 +66,20 @@ impl Entry {
     }
 }
 
+/// What the entries that have one text share.
+#[derive(Debug, Default)]
+struct Shared {
+    /// What the text says, once that has been read for one of several entries.
+    stored: OnceLock<Box<Stored>>,
+    columns: OnceLock<Arc<[ColumnInfo]>>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Store {
     entries: HashMap<Arc<TableName>, Entry>,
     /// The same names. A search in order compares dozens of them, so lookups do without it.
     ordered: BTreeSet<Arc<TableName>>,
-    /// Each with what it says, once that has been read for one of several entries that share it.
-    texts: HashMap<Arc<str>, OnceLock<Box<Stored>>>,
+    texts: HashMap<Arc<str>, Shared>,
     changed: BTreeSet<TableName>,
     format_is_stored: bool,
 }
@@ -121,7 +128,7 @@ impl Store {
     /// Shards are parsed once. What only one table has is not worth the room.
     fn read(&self, entry: &Entry) -> Cow<'_, Stored> {
         match self.texts.get(&entry.text).filter(|_| entry.is_shared()) {
-            Some(known) => Cow::Borrowed(&**known.get_or_init(|| Box::new(entry.stored()))),
+            Some(known) => Cow::Borrowed(&**known.stored.get_or_init(|| Box::new(entry.stored()))),
             None => Cow::Owned(entry.stored()),
         }
     }
@@ -129,7 +136,15 @@ impl Store {
     pub fn lookup(&self, name: &TableName, server: Server) -> Lookup {
         let Some(entry) = self.entries.get(name) else { return Lookup::Missing };
         let unpack = || match &*self.read(entry) {
-            Stored::Table(definition) => Lookup::Tracked(Arc::new(definition.table(name, server))),
+            Stored::Table(definition) => {
+                let columns = match self.texts.get(&entry.text) {
+                    Some(known) => {
+                        Arc::clone(known.columns.get_or_init(|| definition.column_infos()))
+                    }
+                    None => definition.column_infos(),
+                };
+                Lookup::Tracked(Arc::new(definition.table(name, columns, server)))
+            }
             Stored::Sequence => Lookup::Internal,
             Stored::Untracked(reason) => Lookup::Untracked(reason.clone()),
             Stored::Schema(_) => Lookup::Missing,
@@ -160,7 +175,7 @@ impl Store {
         let known = self.texts.get_key_value(text).map(|(text, _)| Arc::clone(text));
         let text = known.unwrap_or_else(|| {
             let text = Arc::<str>::from(text);
-            self.texts.insert(Arc::clone(&text), OnceLock::new());
+            self.texts.insert(Arc::clone(&text), Shared::default());
             text
         });
         let name = Arc::new(name);

@@ -113,7 +113,7 @@ fn canonical(column: &Column, text: &str) -> Vec<u8> {
 
 fn describe(table: &Table) -> (Vec<String>, Vec<String>) {
     let schema = &table.schema;
-    let columns = schema.columns.iter().zip(&table.columns).map(|(column, info)| {
+    let columns = schema.columns.iter().zip(table.columns.iter()).map(|(column, info)| {
         let words = [
             Some(column.name.as_str()),
             Some(column.declared.as_str()),
