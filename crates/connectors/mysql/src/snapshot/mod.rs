@@ -237,7 +237,9 @@ impl Snapshots {
 
     /// As [`notice`](Self::notice), for a table whose rows the log is about to give.
     pub fn notice_rows(&mut self, name: &TableName) {
-        self.empty.remove(name);
+        if self.empty.remove(name) && self.empty.len() < self.empty.capacity() / 4 {
+            self.empty.shrink_to_fit();
+        }
         self.notice(name);
     }
 
