@@ -83,7 +83,7 @@ impl<'a> Change<'a> {
 }
 
 /// Where a column's values come from.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub(crate) struct Lineage {
     /// The source's column, unless it is computed.
     pub column: Option<usize>,

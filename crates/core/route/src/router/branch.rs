@@ -25,7 +25,7 @@ pub(super) struct RowBranch {
     /// Where data names the target, only a model of the streams.
     pub stream: Arc<Stream>,
     /// For each delivered column.
-    pub lineage: Vec<Lineage>,
+    pub lineage: Arc<Vec<Lineage>>,
     program: Arc<Program>,
     sender: Sender,
     named: Option<Box<Named>>,
@@ -133,7 +133,8 @@ impl RowBranch {
         };
         let origin = stream.merge.as_ref().and_then(|merge| merge.origin.as_deref());
         let origin: Box<str> = origin.unwrap_or_default().into();
-        Ok(Self { origin, stream, lineage: derived.lineage, program, sender, named })
+        let lineage = context.shared.lineage(derived.lineage);
+        Ok(Self { origin, stream, lineage, program, sender, named })
     }
 
     pub fn route(&self) -> usize {

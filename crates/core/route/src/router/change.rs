@@ -23,7 +23,7 @@ use crate::target::{Part, Piece};
 struct View {
     source: Arc<TableSchema>,
     delivered: Arc<TableSchema>,
-    lineage: Vec<Lineage>,
+    lineage: Arc<Vec<Lineage>>,
     streams: Vec<Arc<Stream>>,
     reachable: PartitionChoice,
 }
@@ -199,7 +199,7 @@ impl SourceRouter {
         };
         Ok(Some(View {
             delivered: Arc::clone(&branch.stream.schema),
-            lineage: branch.lineage.clone(),
+            lineage: Arc::clone(&branch.lineage),
             streams: branch.streams(context)?,
             reachable: branch.reachable(),
             source,

@@ -14,7 +14,7 @@ use super::filter::RowFilter;
 use super::naming::Sent;
 use crate::Error;
 use crate::partitioner::SharedKeying;
-use crate::program::{Derived, Program};
+use crate::program::{Derived, Lineage, Program};
 use crate::rules::EventFilter;
 use crate::step::Step;
 
@@ -41,6 +41,7 @@ pub(super) struct Shared {
     programs: SharedPlans<(Key, bool), Program>,
     conditions: SharedPlans<Key, Compiled>,
     filters: SharedPlans<Key, RowFilter>,
+    lineages: SharedPlans<Vec<Lineage>, Vec<Lineage>>,
     pub keyings: SharedKeying,
 }
 
@@ -64,6 +65,10 @@ impl Shared {
         let mut program = Program::compile(steps, derived)?;
         let has_origin = finish(&mut program, derived)?;
         Ok(self.programs.get((key, has_origin), || program))
+    }
+
+    pub fn lineage(&mut self, own: Vec<Lineage>) -> Arc<Vec<Lineage>> {
+        self.lineages.get(own.clone(), || own)
     }
 
     pub fn condition(
