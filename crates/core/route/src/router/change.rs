@@ -23,7 +23,7 @@ use crate::target::{Part, Piece};
 struct View {
     source: Arc<TableSchema>,
     delivered: Arc<TableSchema>,
-    lineage: Vec<Lineage>,
+    lineage: Arc<Vec<Lineage>>,
     streams: Vec<Arc<Stream>>,
     reachable: PartitionChoice,
 }
@@ -193,14 +193,13 @@ impl SourceRouter {
             false => Arc::new(TableSchema { name: name.clone(), ..TableSchema::clone(table) }),
         };
         let (plan, context) = self.plan(&source)?;
-        let Some(branch) =
-            plan.row_branches().find(|branch| branch.route_match.route == route_match.route)
+        let Some(branch) = plan.row_branches().find(|branch| branch.route() == route_match.route)
         else {
             return Ok(None);
         };
         Ok(Some(View {
             delivered: Arc::clone(&branch.stream.schema),
-            lineage: branch.lineage.clone(),
+            lineage: Arc::clone(&branch.lineage),
             streams: branch.streams(context)?,
             reachable: branch.reachable(),
             source,
