@@ -56,8 +56,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, pipeline: shop }
             exp_annotations:
-              summary: "No copy is running pipeline shop"
-              description: "Every copy is starting or standing by. Look for a frozen process that holds the state."
+              summary: "No instance is running pipeline shop"
+              description: "Every instance is starting or standing by. Look for a frozen process that holds the state."
 
   - name: Not for a moment of it
     interval: 1m
@@ -203,7 +203,7 @@ tests:
               summary: "3 shards merged into sink bus differ from their target"
               description: "A migration may have stopped half-way. The live page lists them."
 
-  - name: Not while the edit is being mended
+  - name: Not while the edit is being fixed
     interval: 1m
     input_series:
       - { series: 'rowyard_reload_refused{instance="a", pipeline="shop"}', values: 1x20 }

@@ -30,8 +30,8 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "No copy is running pipeline {{ $labels.pipeline }}"
-          description: "Every copy is starting or standing by. Look for a frozen process that holds the state."
+          summary: "No instance is running pipeline {{ $labels.pipeline }}"
+          description: "Every instance is starting or standing by. Look for a frozen process that holds the state."
 
       - alert: RowyardSinkBlocking
         expr: rowyard_sink_blocking == 1

@@ -27,7 +27,7 @@ pub trait Source: Send {
     /// a few times a second, and pushes bare progress when its stream is quiet or filtered. Before
     /// it returns `Ok` it calls [`SourceContext::wait_for_checkpoint`] and confirms what is stored.
     ///
-    /// After a retryable error the engine stores what was pushed, waits, and calls this again. A
+    /// After a retryable error the engine stores what was pushed, waits, and calls this again. An
     /// error from before the first [`SourceContext::claim`] of the process ends the run instead, so
     /// that a wrong address is reported at once.
     fn run(&mut self, cx: &mut dyn SourceContext) -> Result<(), Error>;

@@ -52,7 +52,7 @@ pub struct Status {
     pub phase: Phase,
     pub started_ms: u64,
     pub checkpoint_ms: Option<u64>,
-    /// The latest error, passing or not, and when it was.
+    /// The latest error, retryable or not, and when it was.
     pub last_error: Option<(String, u64)>,
     /// The latest time that the whole pipeline had to be reopened.
     pub outage: Option<Outage>,

@@ -111,7 +111,7 @@ impl S3 {
         self.bucket.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Tries again after a passing failure. The answer is a success, or one that `is_expected`.
+    /// Tries again after a retryable error. The answer is a success, or one that `is_expected`.
     fn ask(
         &self,
         object: &str,

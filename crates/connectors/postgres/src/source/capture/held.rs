@@ -36,7 +36,7 @@ impl Capture<'_> {
         let table = self.tables.tracked.get(&oid);
         let topic = table.and_then(|table| self.emitter.cx.message_target(&table.shape.name));
         if let Some(topic) = topic {
-            // Any fault in the log, even a passing one of another table, would end the snapshot.
+            // Any error in the log, even a retryable one of another table, would end the snapshot.
             Some(format!("its snapshot could not start over in {topic}"))
         } else if self.checks_text {
             // A change that is not text can be skipped only at its place in the log.
