@@ -54,7 +54,7 @@ impl IcebergSink {
             let mut loaded = self.catalog.load(&name, None)?;
             if let Some((version, change)) = loaded.clone().zip(record.changes.get(table)) {
                 if shared.marked(&version.metadata) >= record.commit {
-                    self.catalog.mend(&name, &version)?;
+                    self.catalog.repair(&name, &version)?;
                 } else {
                     let mut table = Table::open(&shared, name.clone(), version)?;
                     // If it cannot be made, the table has lost that commit.

@@ -138,17 +138,19 @@ impl Outlet<'_> {
                 })
                 .collect(),
             Content::Records(records) => (records.iter())
-                .map(|copy| Delivery {
-                    operation: Some(word(copy.record.event.operation)),
-                    key: copy.key.as_deref().map(text),
-                    ..self.to_target(&copy.target, &copy.rule, copy.partition_choice)
+                .map(|routed| Delivery {
+                    operation: Some(word(routed.record.event.operation)),
+                    key: routed.key.as_deref().map(text),
+                    ..self.to_target(&routed.target, &routed.rule, routed.partition_choice)
                 })
                 .collect(),
-            Content::SchemaChange(copy) => {
+            Content::SchemaChange(routed) => {
                 let applied =
                     (self.rules_kind() == SinkKind::Tables).then_some(PartitionChoice::FIRST);
-                let delivery =
-                    copy.partition_choice.or(applied).map(|to| self.to_stream(&copy.stream, to));
+                let delivery = routed
+                    .partition_choice
+                    .or(applied)
+                    .map(|to| self.to_stream(&routed.stream, to));
                 Vec::from_iter(delivery.map(|d| Delivery { operation: Some("ddl"), ..d }))
             }
             Content::Watermark(watermark) => {

@@ -30,13 +30,13 @@ impl Bars {
             while stopped.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout)
             {
                 for (index, monitor) in monitors.iter().enumerate() {
-                    let copies: Vec<_> = monitor
+                    let snapshots: Vec<_> = monitor
                         .lock()
                         .sources
                         .iter()
                         .map(|source| (source.name.clone(), source.snapshot_progress.delivered()))
                         .collect();
-                    for (name, snapshot) in copies {
+                    for (name, snapshot) in snapshots {
                         let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_complete())
                         else {
                             bars.remove(&(index, name));

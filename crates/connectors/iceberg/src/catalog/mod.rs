@@ -115,7 +115,7 @@ pub trait Catalog: Send + Sync {
     ) -> Result<Option<Version>, Error>;
 
     /// Finishes what the writer of the newest version may have left undone when it died.
-    fn mend(&self, _name: &Name, _version: &Version) -> Result<(), Error> {
+    fn repair(&self, _name: &Name, _version: &Version) -> Result<(), Error> {
         Ok(())
     }
 

@@ -169,7 +169,7 @@ impl Catalog for Warehouse {
         Ok(Some(Version { metadata, files: Arc::clone(&self.files), number, token: None }))
     }
 
-    fn mend(&self, name: &Name, version: &Version) -> Result<(), Error> {
+    fn repair(&self, name: &Name, version: &Version) -> Result<(), Error> {
         self.hint(name, version.number)
     }
 }

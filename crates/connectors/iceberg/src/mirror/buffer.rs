@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use rowyard_connector::Error;
 use rowyard_model::{Cell, Cells, Delivered, Image, ImageId, Operation};
 
-use super::Fault;
+use super::Failure;
 use super::plan::{Event, Plan, not_sent};
 use super::values::Spare;
 use crate::table::{Digest, Extent, Hash, Key, Output, Place, Table, Wanted};
@@ -55,8 +55,8 @@ pub struct Buffer {
     extent: Extent,
 }
 
-fn no_row() -> Fault {
-    Fault::Refused(Error::fatal("the table does not have the row that is changed").remedy(
+fn no_row() -> Failure {
+    Failure::Refused(Error::fatal("the table does not have the row that is changed").remedy(
         "pass the change with `rowyard skip` or dead letters, and run a backfill of the table",
     ))
 }
@@ -126,12 +126,12 @@ impl Buffer {
         (plan, row): (&Plan, &Delivered<'_>),
         awaits: AwaitsSnapshot<'_>,
         room: &mut Room,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Failure> {
         room.cells.clear();
         let old = row.before.map(|before| old_key(plan, (row, before), room));
-        let old = old.transpose().map_err(Fault::Refused)?;
+        let old = old.transpose().map_err(Failure::Refused)?;
         let new = row.after.map(|after| new_row(plan, (row, after), room));
-        let new = new.transpose().map_err(Fault::Refused)?.map(|image| {
+        let new = new.transpose().map_err(Failure::Refused)?.map(|image| {
             let image = room.cells.image(image);
             (image, plan.key.digest(seed, plan.key_at.iter().map(|at| image.cell(*at))))
         });
@@ -204,7 +204,7 @@ impl Buffer {
         (table, plan): (&mut Table, &Plan),
         (old, new): (Option<Digest>, Option<(Image<'_>, Digest)>),
         awaits: AwaitsSnapshot<'_>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Failure> {
         let (mut earlier, mut donor) = (None, None);
         if let Some(old) = old {
             if let Some(latest) = self.latest.get_mut(&old.hash)

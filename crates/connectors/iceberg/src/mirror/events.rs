@@ -14,7 +14,7 @@ use super::buffer::Room;
 use super::needs::shard_of;
 use super::notes::{Part, Sweep};
 use super::plan::Plan;
-use super::{Fault, Target};
+use super::{Failure, Target};
 use crate::table::{Live, Selection};
 
 const KEEP_ROWS: &str =
@@ -45,7 +45,7 @@ impl Target {
         &mut self,
         stream: &Stream,
         among: impl Fn(&Live) -> bool,
-    ) -> Result<Selection, Fault> {
+    ) -> Result<Selection, Failure> {
         self.flush()?;
         let schema = &self.table.schema;
         let Some((name, value)) = shard_of(stream, schema).filter(|_| !self.table.is_empty())
@@ -55,14 +55,14 @@ impl Target {
         let at = schema.find(name).ok_or_else(|| {
             let error =
                 Error::fatal(format!("the table has no `{name}` to tell this shard's rows by"));
-            Fault::Refused(error.remedy("drop the table so that it is snapshotted again"))
+            Failure::Refused(error.remedy("drop the table so that it is snapshotted again"))
         })?;
         let own = [Cell::Value(value.as_bytes())];
         Ok(self.table.select(among, &schema.fields[at..=at], |row| row == own)?)
     }
 
     /// Refuses to remove rows among which another pipeline's or another shard's may be.
-    pub fn check_alone(&self, stream: &Stream) -> Result<(), Fault> {
+    pub fn check_alone(&self, stream: &Stream) -> Result<(), Failure> {
         let (name, own) =
             (&self.table.name, stream.merge.as_ref().and_then(|it| it.origin.as_ref()));
         let is_twin = |part: &&Part| {
@@ -84,10 +84,14 @@ impl Target {
             return Ok(());
         };
         let error = Error::fatal(format!("rows must be removed from {name}, and {cause}"));
-        Err(Fault::Refused(error.remedy(format!("{remedy}; or {KEEP_ROWS}"))))
+        Err(Failure::Refused(error.remedy(format!("{remedy}; or {KEEP_ROWS}"))))
     }
 
-    fn remove_rows(&mut self, stream: &Stream, among: impl Fn(&Live) -> bool) -> Result<(), Fault> {
+    fn remove_rows(
+        &mut self,
+        stream: &Stream,
+        among: impl Fn(&Live) -> bool,
+    ) -> Result<(), Failure> {
         let rows = self.own_rows(stream, among)?;
         if !rows.is_empty() {
             self.check_alone(stream)?;
@@ -131,7 +135,7 @@ impl Target {
         part.sweep = None;
     }
 
-    pub fn follow(&mut self, delivery: &ChangeDelivery) -> Result<(), Fault> {
+    pub fn follow(&mut self, delivery: &ChangeDelivery) -> Result<(), Failure> {
         let (stream, change) = (&*delivery.stream, &delivery.change.event);
         let is_history = self.cx.settings.is_history();
         let from_database = delivery.change.message().is_none()
@@ -145,7 +149,7 @@ impl Target {
             let error = Error::fatal(
                 "the table is renamed, and its rows cannot be snapshotted into the new one",
             );
-            return Err(Fault::Refused(error.remedy(
+            return Err(Failure::Refused(error.remedy(
                 "copy them with another engine, and pass the change with `rowyard skip`",
             )));
         } else if empties(delivery) {
@@ -177,7 +181,7 @@ impl Target {
         Ok(())
     }
 
-    fn empty(&mut self, stream: &Stream, statement: DdlKind) -> Result<(), Fault> {
+    fn empty(&mut self, stream: &Stream, statement: DdlKind) -> Result<(), Failure> {
         let (tables, drops) = (self.cx.settings.tables(), statement == DdlKind::DropTable);
         let (policy, kind) =
             (Policy(&tables), if drops { Kind::DropTable } else { Kind::TruncateTable });
@@ -201,20 +205,20 @@ impl Target {
     }
 
     /// Adds a row to a history which says that all earlier ones of its shard are gone.
-    fn record_emptying(&mut self, delivery: &ChangeDelivery) -> Result<(), Fault> {
+    fn record_emptying(&mut self, delivery: &ChangeDelivery) -> Result<(), Failure> {
         let mut stream = Stream::clone(&delivery.stream);
         let shard = stream.merge.as_ref().and_then(|merge| merge.origin.clone());
         let column = shard.as_ref().map(|_| Column::new("_origin", DataType::Text));
         stream.schema =
             TableSchema::new(stream.schema.name.clone(), Vec::from_iter(column), Vec::new()).into();
         let plan = Plan::new(&stream, &self.table.schema, &[], &self.cx.settings)
-            .map_err(Fault::Refused)?;
+            .map_err(Failure::Refused)?;
         let source = |_| origin(&stream).map_or(Cell::Null, |(_, it)| Cell::Value(it.as_bytes()));
         let event = ("truncate", delivery.change.source_info.commit_ts);
-        self.append(&plan, source, event, &mut Room::default()).map_err(Fault::Refused)
+        self.append(&plan, source, event, &mut Room::default()).map_err(Failure::Refused)
     }
 
-    pub fn start_snapshot(&mut self, snapshot: &SnapshotDelivery) -> Result<(), Fault> {
+    pub fn start_snapshot(&mut self, snapshot: &SnapshotDelivery) -> Result<(), Failure> {
         let stream = &*snapshot.stream;
         let succeeds = self.take_place(stream);
         if self.cx.settings.is_history() || !snapshot.again && !succeeds {
@@ -248,7 +252,7 @@ impl Target {
     }
 
     /// Without a key, nothing pairs a snapshotted row with an earlier one.
-    fn empty_keyless(&mut self, stream: &Stream) -> Result<(), Fault> {
+    fn empty_keyless(&mut self, stream: &Stream) -> Result<(), Failure> {
         let has_kept = std::mem::take(&mut self.notes.part(stream).kept) || stream.keeps_deleted;
         if has_kept && !self.own_rows(stream, |_| true)?.is_empty() {
             let cause = format!(
@@ -263,7 +267,7 @@ impl Target {
     }
 
     /// Removes the rows that nothing has written since the start, if that was asked for.
-    pub fn end_snapshot(&mut self, stream: &Stream) -> Result<(), Fault> {
+    pub fn end_snapshot(&mut self, stream: &Stream) -> Result<(), Failure> {
         let part = self.notes.part(stream);
         part.awaits_snapshot = false;
         // The settings may have changed, or a TRUNCATE been skipped, since the start.

@@ -11,7 +11,7 @@ use rowyard_sql_sink::{Assigned, MadeFor, Policy, Reshape, stream_key};
 use super::needs::{Needs, Role, identify};
 use super::plan::key_in;
 use super::values::{Conversion, Encoder, Spare, made_for, new_field, wanted};
-use super::{Fault, Target};
+use super::{Failure, Target};
 use crate::format::schema::{Field, Schema};
 use crate::table::Selection;
 
@@ -37,10 +37,10 @@ impl Target {
     }
 
     /// Adds and widens the columns that the stream needs, as far as the policy allows.
-    pub fn widen(&mut self, stream: &Stream) -> Result<(), Fault> {
+    pub fn widen(&mut self, stream: &Stream) -> Result<(), Failure> {
         let tables = self.cx.settings.tables();
         let needs =
-            Needs::of(stream, &self.table.schema, &self.cx.settings).map_err(Fault::Refused)?;
+            Needs::of(stream, &self.table.schema, &self.cx.settings).map_err(Failure::Refused)?;
         for (index, at) in needs.matched(&self.table.schema).into_iter().enumerate() {
             let (column, name) = (&needs.columns[index], self.table.name.to_string());
             let about = |error: Error| error.about(format!("column `{}` of {name}", column.name));
@@ -135,13 +135,13 @@ impl Target {
     }
 
     /// Takes the stream's key, and stops requiring what the stream does not fill.
-    pub fn rekey(&mut self, stream: &Stream) -> Result<(), Fault> {
+    pub fn rekey(&mut self, stream: &Stream) -> Result<(), Failure> {
         if self.cx.settings.is_history() {
             return Ok(());
         }
         let schema = &self.table.schema;
-        let needs = Needs::of(stream, schema, &self.cx.settings).map_err(Fault::Refused)?;
-        let key = key_in(schema, (stream, &needs), &self.notes.key).map_err(Fault::Refused)?;
+        let needs = Needs::of(stream, schema, &self.cx.settings).map_err(Failure::Refused)?;
+        let key = key_in(schema, (stream, &needs), &self.notes.key).map_err(Failure::Refused)?;
         let key = Vec::from_iter(key.iter().map(|at| schema.fields[*at].id));
         let mut altered = schema.clone();
         let is_ours = |field: &Field| made_for(field).is_some();
@@ -189,7 +189,7 @@ impl Target {
 
     /// Follows a statement's changes to columns, and does to the stream's stored rows what the
     /// source did to its own without logging them.
-    pub fn reshape(&mut self, stream: &Stream, change: &SchemaChange) -> Result<(), Fault> {
+    pub fn reshape(&mut self, stream: &Stream, change: &SchemaChange) -> Result<(), Failure> {
         let (tables, is_history) = (self.cx.settings.tables(), self.cx.settings.is_history());
         let before = Vec::from_iter(self.table.schema.fields.iter().map(|it| it.name.clone()));
         let mut reshape = Reshape::new(change, stream, &before, Policy(&tables))?;
@@ -263,7 +263,7 @@ impl Target {
         &mut self,
         stream: &Stream,
         assignments: &[(&str, Assigned<'_>)],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Failure> {
         let mut settings = Vec::new();
         for (name, assigned) in assignments {
             // A statement in a message comes without a schema, so nothing else adds a moved column.
@@ -273,7 +273,7 @@ impl Target {
             {
                 self.add_field(name, &made_for)?;
             }
-            match self.setting(stream, name, assigned).map_err(Fault::Refused)? {
+            match self.setting(stream, name, assigned).map_err(Failure::Refused)? {
                 Some(setting) => settings.push(setting),
                 None if *assigned == Assigned::Null => {}
                 None => {

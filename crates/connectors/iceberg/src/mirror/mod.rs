@@ -27,19 +27,19 @@ use crate::catalog::{Name, Version};
 use crate::settings::Settings;
 use crate::table::{Shared, Table};
 
-pub enum Fault {
+pub enum Failure {
     /// The event can never be written, and others can.
     Refused(Error),
     Failed(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl Fault {
+impl Failure {
     fn into_error(self) -> Error {
         let (Self::Refused(error) | Self::Failed(error)) = self;
         error
@@ -100,12 +100,12 @@ impl Mirror {
 
     /// The number of the stream's target, which is loaded once for each commit. `None` if it has no
     /// table and none `is_wanted`.
-    fn target(&mut self, stream: &Stream, is_wanted: bool) -> Result<Option<usize>, Fault> {
+    fn target(&mut self, stream: &Stream, is_wanted: bool) -> Result<Option<usize>, Failure> {
         let (cx, target) = (&self.cx, &*stream.target);
-        let name = cx.settings.name_of(target).map_err(Fault::Refused)?;
+        let name = cx.settings.name_of(target).map_err(Failure::Refused)?;
         if name == cx.journal {
             let error = Error::fatal(format!("{name} is rowyard's own table"));
-            return Err(Fault::Refused(
+            return Err(Failure::Refused(
                 error.remedy("give the target another name, or set `progress-table`"),
             ));
         }
@@ -161,7 +161,7 @@ impl Mirror {
     }
 
     /// Makes the stream's table exist and hold its rows, as far as the policy allows.
-    fn prepare(&mut self, stream: &Stream) -> Result<usize, Fault> {
+    fn prepare(&mut self, stream: &Stream) -> Result<usize, Failure> {
         let number =
             self.target(stream, true)?.ok_or_else(|| Error::fatal("the table is not there"))?;
         let target = &mut self.targets[number];
@@ -178,8 +178,8 @@ impl Mirror {
     fn plan(&mut self, stream: &Stream) -> Result<Planned, Error> {
         let number = match self.prepare(stream) {
             Ok(number) => number,
-            Err(Fault::Refused(error)) => return Ok(Err(error)),
-            Err(Fault::Failed(error)) => return Err(error),
+            Err(Failure::Refused(error)) => return Ok(Err(error)),
+            Err(Failure::Failed(error)) => return Err(error),
         };
         let Target { table, notes, .. } = &self.targets[number];
         Ok(Plan::new(stream, &table.schema, &notes.key, &self.cx.settings)
@@ -187,7 +187,7 @@ impl Mirror {
     }
 
     #[inline]
-    fn write_row(&mut self, row: &Delivered<'_>) -> Result<(), Fault> {
+    fn write_row(&mut self, row: &Delivered<'_>) -> Result<(), Failure> {
         let planned = match self.plans.try_get(row.stream, || Err(())) {
             Ok(planned) => planned,
             Err(()) => {
@@ -195,7 +195,7 @@ impl Mirror {
                 self.plans.get(row.stream, || planned)
             }
         };
-        let (number, plan) = planned.as_ref().map_err(|error| Fault::Refused(error.clone()))?;
+        let (number, plan) = planned.as_ref().map_err(|error| Failure::Refused(error.clone()))?;
         self.targets[*number].write(plan, row, &mut self.room)
     }
 
@@ -207,10 +207,12 @@ impl Mirror {
         }
         for (index, row) in work.changes().enumerate() {
             has_events = true;
-            let result = row.as_ref().map_err(|error| Fault::Refused(error.clone()));
+            let result = row.as_ref().map_err(|error| Failure::Refused(error.clone()));
             match (result.and_then(|row| self.write_row(row)), &row) {
                 (Ok(()), _) => {}
-                (Err(Fault::Failed(error)), Ok(row)) => return Err(error.table(&row.stream.table)),
+                (Err(Failure::Failed(error)), Ok(row)) => {
+                    return Err(error.table(&row.stream.table));
+                }
                 (Err(fault), _) => {
                     let error = fault.into_error();
                     let (event, target) = work.rejected(index).ok_or_else(|| error.clone())?;
@@ -238,7 +240,7 @@ impl Mirror {
     fn take_event(&mut self, batch: &SinkBatch, content: &Content) -> Result<bool, Error> {
         let (stream, result) = match content {
             Content::SchemaChange(delivery) => match self.follow(delivery) {
-                Err(Fault::Refused(error)) => {
+                Err(Failure::Refused(error)) => {
                     let error = unwritable(error, &delivery.stream.target);
                     self.cx.engine.reject(
                         batch,
@@ -248,15 +250,16 @@ impl Mirror {
                     (&delivery.stream, Ok(()))
                 }
                 result => {
-                    let at =
-                        |fault: Fault| fault.into_error().at(&delivery.change.source_info).into();
+                    let at = |failure: Failure| {
+                        failure.into_error().at(&delivery.change.source_info).into()
+                    };
                     (&delivery.stream, result.map_err(at))
                 }
             },
             Content::SnapshotStart(snapshot) => match self.prepare(&snapshot.stream) {
                 Ok(number) => (&snapshot.stream, self.targets[number].start_snapshot(snapshot)),
                 // The rows report a table that cannot be made.
-                Err(Fault::Refused(_)) => return Ok(true),
+                Err(Failure::Refused(_)) => return Ok(true),
                 Err(fault) => (&snapshot.stream, Err(fault)),
             },
             Content::SnapshotEnd(stream) if self.awaits_end(stream) => {
@@ -280,7 +283,7 @@ impl Mirror {
             .is_some_and(|it| it.awaits_snapshot || it.sweep.is_some())
     }
 
-    fn follow(&mut self, delivery: &ChangeDelivery) -> Result<(), Fault> {
+    fn follow(&mut self, delivery: &ChangeDelivery) -> Result<(), Failure> {
         let (stream, change) = (&*delivery.stream, &delivery.change.event);
         if change.table.is_schema()
             || matches!(change.kind, DdlKind::CreateView | DdlKind::DropView | DdlKind::Other)
@@ -297,18 +300,18 @@ impl Mirror {
                 self.targets[number].follow(delivery)
             }
             // The rows report a table that cannot be made.
-            Ok(None) | Err(Fault::Refused(_)) => Ok(()),
+            Ok(None) | Err(Failure::Refused(_)) => Ok(()),
             Err(fault) => Err(fault),
         }
     }
 }
 
-fn create(cx: &Context, name: &Name, stream: &Stream) -> Result<Version, Fault> {
+fn create(cx: &Context, name: &Name, stream: &Stream) -> Result<Version, Failure> {
     if !Policy(&cx.settings.tables()).permits(SchemaChangeKind::CreateTable)? {
         let error = Error::fatal("the table does not exist, and this sink creates none");
-        return Err(Fault::Refused(error.remedy("create the table, or change `evolution`")));
+        return Err(Failure::Refused(error.remedy("create the table, or change `evolution`")));
     }
-    let definition = definition(stream, &cx.settings).map_err(Fault::Refused)?;
+    let definition = definition(stream, &cx.settings).map_err(Failure::Refused)?;
     tracing::info!(table = %name, "creating the table");
     let version = cx.shared.catalog.ensure(name, &definition)?;
     // A catalog may add properties of its own.

@@ -8,7 +8,7 @@ use rowyard_model::{Cell, Delivered, Operation};
 
 use super::buffer::{Buffer, Room, either};
 use super::plan::{Event, Plan};
-use super::{Context, Fault, Notes};
+use super::{Context, Failure, Notes};
 use crate::catalog::Version;
 use crate::format::metadata::Properties;
 use crate::table::{Change, Table};
@@ -78,9 +78,9 @@ impl Target {
         plan: &Plan,
         row: &Delivered<'_>,
         room: &mut Room,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Failure> {
         if self.cx.settings.is_history() {
-            return self.record(plan, row, room).map_err(Fault::Refused);
+            return self.record(plan, row, room).map_err(Failure::Refused);
         }
         if !self.buffer.suits(plan) {
             self.flush()?;

@@ -99,9 +99,9 @@ impl Merger {
                     }
                     self.widen_change(delivery, reject)?.map(Content::SchemaChange)
                 }
-                Content::SnapshotStart(copy) => Some(Content::SnapshotStart(SnapshotDelivery {
-                    stream: self.merged(copy.stream)?,
-                    ..copy
+                Content::SnapshotStart(start) => Some(Content::SnapshotStart(SnapshotDelivery {
+                    stream: self.merged(start.stream)?,
+                    ..start
                 })),
                 Content::SnapshotEnd(stream) => Some(Content::SnapshotEnd(self.merged(stream)?)),
                 other => Some(other),

@@ -34,7 +34,7 @@ struct Routing<'a> {
     old: TableName,
     new: TableName,
     /// Each with its sink.
-    copies: Vec<(usize, ChangeDelivery)>,
+    deliveries: Vec<(usize, ChangeDelivery)>,
     /// Its message may describe hidden columns.
     is_masked: bool,
 }
@@ -47,8 +47,8 @@ impl SourceRouter {
             routing.leave_out_messages(&self.routing(&first).0);
         }
         let mut out = Outbox::new(&self.context.rules, None, &[]);
-        for (sink, copy) in routing.copies {
-            out.push(sink, Content::SchemaChange(copy));
+        for (sink, delivery) in routing.deliveries {
+            out.push(sink, Content::SchemaChange(delivery));
         }
         out.finish_event(result, || sourced.event.table.clone());
         // Only rows and records are counted as filtered.
@@ -62,7 +62,7 @@ impl SourceRouter {
         let spelled = |name| self.context.rules.spelled(self.context.source, name).into_owned();
         let (old, new) = (spelled(sourced.event.old_name()), spelled(&sourced.event.table));
         let is_masked = self.context.rules.masks(self.context.source, &new);
-        let mut routing = Routing { sourced, old, new, copies: Vec::new(), is_masked };
+        let mut routing = Routing { sourced, old, new, deliveries: Vec::new(), is_masked };
         let result = self.route_change(&mut routing);
         (routing, result)
     }
@@ -286,13 +286,15 @@ impl Routing<'_> {
         mut change: SchemaChange,
         mut partition_choice: Option<PartitionChoice>,
     ) {
-        let same_target = |(to, copy): &&mut (usize, ChangeDelivery)| {
-            *to == sink && copy.stream.target == stream.target
+        let same_target = |(to, delivery): &&mut (usize, ChangeDelivery)| {
+            *to == sink && delivery.stream.target == stream.target
         };
-        for (_, copy) in self.copies.iter_mut().filter(same_target) {
-            let told = copy.change.event.table == change.table || copy.stream.merge.is_none();
+        for (_, delivery) in self.deliveries.iter_mut().filter(same_target) {
+            let told =
+                delivery.change.event.table == change.table || delivery.stream.merge.is_none();
             if told
-                && let (Some(first), Some(second)) = (&mut copy.partition_choice, partition_choice)
+                && let (Some(first), Some(second)) =
+                    (&mut delivery.partition_choice, partition_choice)
             {
                 *first = if *first == second { second } else { PartitionChoice::Every };
                 partition_choice = None;
@@ -300,10 +302,15 @@ impl Routing<'_> {
                     return;
                 }
             }
-            if copy.stream.table == stream.table && copy.stream.schema.name == stream.schema.name {
+            if delivery.stream.table == stream.table
+                && delivery.stream.schema.name == stream.schema.name
+            {
                 return;
             }
-            if stream.merge.is_none() && copy.stream.merge.is_none() && partition_choice.is_none() {
+            if stream.merge.is_none()
+                && delivery.stream.merge.is_none()
+                && partition_choice.is_none()
+            {
                 return;
             }
         }
@@ -318,7 +325,7 @@ impl Routing<'_> {
         let verbatim = verbatim && (!self.is_masked || format == Some(MessageFormat::CanalJson));
         let mut sourced = self.sourced.clone();
         sourced.event = change;
-        self.copies.push((
+        self.deliveries.push((
             sink,
             ChangeDelivery { stream, change: Arc::new(sourced), partition_choice, verbatim },
         ));
@@ -326,28 +333,28 @@ impl Routing<'_> {
 
     /// Sends no message where `earlier` has sent the same statement.
     fn leave_out_messages(&mut self, earlier: &Routing<'_>) {
-        self.copies.retain_mut(|(sink, copy)| {
-            let told = earlier.copies.iter().any(|(to, sent)| {
-                (to, &sent.stream.target) == (&*sink, &copy.stream.target)
-                    && (sent.partition_choice == copy.partition_choice
+        self.deliveries.retain_mut(|(sink, delivery)| {
+            let told = earlier.deliveries.iter().any(|(to, sent)| {
+                (to, &sent.stream.target) == (&*sink, &delivery.stream.target)
+                    && (sent.partition_choice == delivery.partition_choice
                         || sent.partition_choice == Some(PartitionChoice::Every))
             });
-            copy.partition_choice.take_if(|_| told).is_none() || copy.stream.merge.is_some()
+            delivery.partition_choice.take_if(|_| told).is_none() || delivery.stream.merge.is_some()
         });
     }
 
     /// A shard whose rename leaves its target, name and origin alone has not moved.
     fn cancel_moves_in_place(&mut self) {
-        let source_info = |(sink, copy): &(usize, ChangeDelivery)| {
-            let Stream { target, schema, merge, .. } = &*copy.stream;
+        let slot = |(sink, delivery): &(usize, ChangeDelivery)| {
+            let Stream { target, schema, merge, .. } = &*delivery.stream;
             merge
                 .clone()
                 .map(|merge| (*sink, Arc::clone(target), schema.name.clone(), merge.origin))
         };
-        let places: Vec<_> = self.copies.iter().filter_map(source_info).collect();
-        self.copies.retain(|copy| {
-            source_info(copy)
-                .is_none_or(|own| places.iter().filter(|other| **other == own).count() == 1)
+        let slots: Vec<_> = self.deliveries.iter().filter_map(slot).collect();
+        self.deliveries.retain(|delivery| {
+            slot(delivery)
+                .is_none_or(|own| slots.iter().filter(|other| **other == own).count() == 1)
         });
     }
 }

@@ -12,9 +12,10 @@ fn statement(sql: &str) -> SchemaChange {
     rowyard_schema::classify(sql, "shop").remove(0)
 }
 
-fn copies(routed: Routed) -> Vec<ChangeDelivery> {
+fn deliveries(routed: Routed) -> Vec<ChangeDelivery> {
     assert!(routed.rejections.is_empty(), "{:?}", routed.rejections);
-    let change = |content| if let Content::SchemaChange(copy) = content { copy } else { panic!() };
+    let change =
+        |content| if let Content::SchemaChange(delivery) = content { delivery } else { panic!() };
     routed.contents.into_iter().flatten().map(change).collect()
 }
 
@@ -24,15 +25,15 @@ fn routed(config: &str, change: SchemaChange) -> Routed {
 
 /// Each delivery's target, with `@0`, `@*` or `@hash` if it is a message.
 fn places(config: &str, sql: &str) -> Vec<String> {
-    let source_info = |copy: ChangeDelivery| match copy.partition_choice {
-        None => copy.stream.target.to_string(),
-        Some(PartitionChoice::Every) => format!("{}@*", copy.stream.target),
-        Some(PartitionChoice::Hash(0)) => format!("{}@0", copy.stream.target),
+    let label = |delivery: ChangeDelivery| match delivery.partition_choice {
+        None => delivery.stream.target.to_string(),
+        Some(PartitionChoice::Every) => format!("{}@*", delivery.stream.target),
+        Some(PartitionChoice::Hash(0)) => format!("{}@0", delivery.stream.target),
         Some(PartitionChoice::Hash(_) | PartitionChoice::KeyOr(_)) => {
-            format!("{}@hash", copy.stream.target)
+            format!("{}@hash", delivery.stream.target)
         }
     };
-    copies(routed(config, statement(sql))).into_iter().map(source_info).collect()
+    deliveries(routed(config, statement(sql))).into_iter().map(label).collect()
 }
 
 #[test]
@@ -82,12 +83,14 @@ fn a_rename_reaches_the_old_name_the_new_or_both() {
 #[test]
 fn a_renamed_shard_leaves_its_merged_table_and_comes_back_unless_its_origin_stays() {
     let kinds = |route: &str| {
-        let copies = copies(routed(
+        let deliveries = deliveries(routed(
             &format!("{DW}default: {{target: t{route}}}"),
             statement("RENAME TABLE a TO b"),
         ));
         Vec::from_iter(
-            copies.iter().map(|copy| (copy.change.event.kind, copy.stream.table.to_string())),
+            deliveries
+                .iter()
+                .map(|delivery| (delivery.change.event.kind, delivery.stream.table.to_string())),
         )
     };
     assert_eq!(
@@ -103,9 +106,12 @@ fn names_in_a_statement_follow_the_rules() {
         "{BUS}steps: [first: [{{tables: 'shop.a', rename-table: {{schema: x}}}}, {{tables: 'shop.*', rename-table: {{schema: y, table: '{{table}}2'}}}}]]
 default: {{target: t, ddl: zero}}"
     );
-    let copy = copies(routed(&config, statement("ALTER TABLE b ADD c INT"))).remove(0);
-    assert_eq!((&*copy.change.event.sql, copy.verbatim), ("ALTER TABLE `y`.`b2` ADD c INT", false));
-    assert_eq!(copy.change.event.table, name("y.b2"));
+    let delivery = deliveries(routed(&config, statement("ALTER TABLE b ADD c INT"))).remove(0);
+    assert_eq!(
+        (&*delivery.change.event.sql, delivery.verbatim),
+        ("ALTER TABLE `y`.`b2` ADD c INT", false)
+    );
+    assert_eq!(delivery.change.event.table, name("y.b2"));
     assert_eq!(routed(&config, statement("DROP DATABASE shop")).rejections.len(), 1);
 }
 
@@ -129,12 +135,12 @@ fn column_changes_follow_the_steps_and_never_show_a_masked_default() {
         ..statement("ALTER TABLE t FORCE")
     };
     let config = format!("{DW}steps: [drop: [region], mask: [email], rename: {{id: n}}]");
-    let copy = copies(routed(&config, change)).remove(0);
+    let delivery = deliveries(routed(&config, change)).remove(0);
     assert_eq!(
-        copy.change.event.columns,
+        delivery.change.event.columns,
         [added("email", Fill::Unknown), ColumnChange::Modified { name: "n".into() }]
     );
-    assert_eq!(copy.stream.schema.columns.len(), 2);
+    assert_eq!(delivery.stream.schema.columns.len(), 2);
 }
 
 #[test]
@@ -147,7 +153,7 @@ fn ddl_reaches_the_targets_that_rows_have_named() {
     let tracked = SchemaChange { after: Some(table("shop.t")), ..alter.clone() };
     for change in [tracked, alter, statement("TRUNCATE t")] {
         assert_eq!(
-            Vec::from_iter(copies(route(change)).iter().map(|c| c.stream.target.to_string())),
+            Vec::from_iter(deliveries(route(change)).iter().map(|c| c.stream.target.to_string())),
             ["eu", "us"]
         );
     }
@@ -176,8 +182,8 @@ fn an_exchange_reaches_a_shared_topic_once() {
             format!("{BUS}routes: [{{tables: '{tables}', target: '{target}', ddl: zero}}]");
         let sql = "ALTER TABLE a EXCHANGE PARTITION p WITH TABLE b";
         let halves = rowyard_schema::classify(sql, "shop").into_iter();
-        let copies = halves.flat_map(|half| copies(routed(&config, half)));
-        Vec::from_iter(copies.map(|copy| copy.stream.target.to_string()))
+        let deliveries = halves.flat_map(|half| deliveries(routed(&config, half)));
+        Vec::from_iter(deliveries.map(|delivery| delivery.stream.target.to_string()))
     };
     assert_eq!(sent("t", "*.*"), ["t"]);
     assert_eq!(sent("t", "*.b"), ["t"]);
