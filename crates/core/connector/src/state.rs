@@ -6,6 +6,13 @@ use crate::Error;
 pub type StateChange = (String, Option<String>);
 
 /// One pipeline's durable map from text to text. The engine keeps its format version in it.
+///
+/// - **Order.** Commits take effect in the order of their calls. Of two changes to one key in a
+///   commit, the later counts.
+/// - **Durability.** A commit that has returned `Ok` survives a crash. One that failed may have
+///   been applied, but only whole.
+/// - **Duplicates.** A change sets or removes an entry, so applying a commit twice does no harm.
+/// - **Shutdown.** Dropping the store gives up its ownership. Nothing is left to write.
 pub trait StateStore: Send {
     /// Tries to become the only owner. False while another process is; a dead owner's hold lapses.
     fn acquire(&mut self) -> Result<bool, Error>;

@@ -1,4 +1,11 @@
 //! Which shards each merged table has, and the schema that holds them all.
+//!
+//! A merged schema is the union of its shards' present shapes and of what its target was last told.
+//! So it holds a row of any shard, even an older one that comes late from another partition. It
+//! is made from the present shapes alone only when a shard's DDL drops or renames a column.
+//!
+//! The shards must agree on a key. One that differs stops the run, since its rows could overwrite
+//! the others'. Every change is noted for `drain`, so it is stored with the batch that caused it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

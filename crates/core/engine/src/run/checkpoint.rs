@@ -1,4 +1,8 @@
 //! Stores what has become durable, and picks up the requests that operators leave in the state.
+//!
+//! Offsets and the state's changes as of them go into one commit, so a crash leaves both or
+//! neither. A source learns of an offset only after that commit, and so never lets its server
+//! forget what a restart would read.
 
 use std::collections::BTreeMap;
 

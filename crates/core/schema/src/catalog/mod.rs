@@ -1,4 +1,11 @@
 //! Every table's definition as of one position in a MySQL log, kept up by the log's own DDL.
+//!
+//! The server can tell only a table's present definition, and the log's rows may be older. So the
+//! catalog is seeded, and then applies each statement at its place among the rows. What it drains
+//! is stored with the offset of that place, so a replay finds the same definitions.
+//!
+//! DDL that it cannot follow makes the table [`Lookup::Untracked`], with the reason. Its rows are
+//! then never read by the definition from before.
 
 mod alter;
 mod apply;

@@ -1,4 +1,12 @@
 //! One connection's life: polling, rebalances, commits and the end.
+//!
+//! The group is given only offsets that the engine has stored, so whoever gets a partition next
+//! starts at or before the first message that a sink lacks. A lost commit costs only a replay.
+//!
+//! Nothing is pushed after a pause longer than the group's session timeout, since the partitions
+//! may be another instance's by then. What is already queued is stopped by a sink's fence, or by
+//! the lease, which ends a little sooner. While the sinks are stalled, fetching is paused and
+//! polling goes on, so the instance keeps its partitions in bounded memory.
 
 mod observations;
 mod rebalance;
