@@ -264,10 +264,9 @@ impl<'a> Tables<'a> {
         let schemas = Vec::from_iter(lock(self.schemas).values().take_while(is_due).cloned());
         for schema in schemas {
             // The rules have only the template of a target that rows name.
-            let is_gone = |source_info: &SinkTarget| {
-                gone.contains(source_info)
-                    || (source_info.1.contains('{')
-                        && written.contains(&(&schema.name, &source_info.0)))
+            let is_gone = |target: &SinkTarget| {
+                gone.contains(target)
+                    || (target.1.contains('{') && written.contains(&(&schema.name, &target.0)))
             };
             let (due, excluded): (Vec<_>, _) =
                 self.targets(&schema.name, |_| true).into_iter().partition(is_gone);

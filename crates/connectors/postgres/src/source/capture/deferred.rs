@@ -42,8 +42,8 @@ impl Capture<'_> {
     /// Delivers the held rows of one table, or of all. The server has checked their keys by then:
     /// it neither commits, nor alters or truncates a table, with such a check pending.
     pub(super) fn release(&mut self, of: Option<u32>) -> Result<(), Error> {
-        let mut source_info = 0;
-        while let Some((oid, image)) = self.arrivals.next(of, &mut source_info)? {
+        let mut place = 0;
+        while let Some((oid, image)) = self.arrivals.next(of, &mut place)? {
             let Some(transaction) = self.transaction.filter(|_| !self.is_covered()) else {
                 continue;
             };
