@@ -12,20 +12,11 @@ const LAYERS: [&str; 3] = ["core", "kits", "connectors"];
 const CLIENTS: [&str; 7] =
     ["mysql", "openssl", "postgres", "postgres-protocol", "rdkafka", "socket2", "ureq"];
 /// The siblings that do import each other, under their parent. This list may only shrink.
-const CIRCLES: [(&str, &str); 5] = [
-    // The reader of the log gates rows by the snapshots, which take their definitions from it.
-    ("rowyard-mysql", "capture findings snapshot validate"),
-    // A snapshot reads the log up to its own position, and the log's reader starts snapshots.
-    ("rowyard-postgres/source", "capture images log snapshot tables watch"),
-    // `Shared` owns the reload's switch, which hands the next `Shared` to the sources.
-    (
-        "rowyard-engine/run",
-        "checkpoint dispatch edits lease rejects reload shared start table_map tables",
-    ),
+const CIRCLES: [(&str, &str); 2] = [
     // Go prints a struct by its fields, and a field such as `.String` prints its value.
     ("rowyard-expr/template", "print value"),
     // Some steps of a script read the table, and then run a script of their own.
-    ("rowyard-sql-sink/write", "book changes holders reconcile run script"),
+    ("rowyard-sql-sink/write", "book changes holders run script"),
 ];
 
 struct Crate {

@@ -35,10 +35,11 @@ use self::keyless::KeylessSnapshot;
 pub use self::part::Mark;
 pub use self::select::Select;
 use self::workers::Workers;
-use crate::capture::{Context, only_if_missing};
 use crate::connection::Connection;
+use crate::context::Context;
 use crate::names::{self, damaged};
 use crate::position::LOG_PARTITION;
+use crate::statement::only_if_missing;
 
 const TABLE_PREFIX: &str = "table/";
 const LAST_ID: &str = "last-copy";
@@ -237,7 +238,9 @@ impl Snapshots {
 
     /// As [`notice`](Self::notice), for a table whose rows the log is about to give.
     pub fn notice_rows(&mut self, name: &TableName) {
-        self.empty.remove(name);
+        if self.empty.remove(name) && self.empty.len() < self.empty.capacity() / 4 {
+            self.empty.shrink_to_fit();
+        }
         self.notice(name);
     }
 

@@ -14,9 +14,8 @@ use rowyard_route::internal::{Destination, RuleSet, SourceRouter};
 
 use super::edits::EditSummary;
 use super::hidden::HiddenColumns;
-use super::reload::Unchanged;
 use super::routes::{RouteRecord, Routing, TableEdit, route_error};
-use super::shared::{Shared, lock};
+use super::shared::{Shared, Unchanged, lock};
 use super::snapshots::{Scope, SinkTarget, Snapshots};
 use super::table_map;
 use crate::{Edge, SinkSetup};
@@ -96,7 +95,7 @@ impl<'a> Tables<'a> {
                 }
             }
         }
-        summary.conclude(self.shared)
+        self.shared.conclude_edits(summary)
     }
 
     /// Records where the records of a collection go.
@@ -152,7 +151,7 @@ impl<'a> Tables<'a> {
                 streams.get_mut(sink).into_iter().for_each(|streams| streams.push(stream.clone()));
             }
         }
-        summary.conclude(self.shared)?;
+        self.shared.conclude_edits(summary)?;
         lock(&self.shared.mergers)
             .iter_mut()
             .zip(&streams)
@@ -265,10 +264,9 @@ impl<'a> Tables<'a> {
         let schemas = Vec::from_iter(lock(self.schemas).values().take_while(is_due).cloned());
         for schema in schemas {
             // The rules have only the template of a target that rows name.
-            let is_gone = |source_info: &SinkTarget| {
-                gone.contains(source_info)
-                    || (source_info.1.contains('{')
-                        && written.contains(&(&schema.name, &source_info.0)))
+            let is_gone = |target: &SinkTarget| {
+                gone.contains(target)
+                    || (target.1.contains('{') && written.contains(&(&schema.name, &target.0)))
             };
             let (due, excluded): (Vec<_>, _) =
                 self.targets(&schema.name, |_| true).into_iter().partition(is_gone);
