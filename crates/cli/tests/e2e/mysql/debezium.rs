@@ -1,6 +1,6 @@
 //! What Debezium's messages tell of the log and of snapshots, and going on from its offsets.
 
-use rowyard_testkit::{Database, Kafka, Kind, Message, rowyard};
+use rowyard_testkit::{DEADLINE, Database, Kafka, Kind, Message, rowyard, wait_until};
 use serde_json::{Value, json};
 
 use crate::mysql::support::{Capture, on_both, text};
@@ -14,7 +14,14 @@ fn log_end(db: &Database) -> (String, u64) {
 
 /// The position, type and description of each event since `from`, by the server's own account.
 fn events(db: &Database, (file, from): &(String, u64)) -> Vec<(u64, String, String)> {
-    let rows = db.rows(&format!("SHOW BINLOG EVENTS IN '{file}' FROM {from}"));
+    let mut rows = Vec::new();
+    // It fails on an event that another test is in the middle of writing.
+    wait_until(DEADLINE, || {
+        db.try_rows(&format!("SHOW BINLOG EVENTS IN '{file}' FROM {from}"))
+            .map(|all| rows = all)
+            .inspect_err(|error| assert!(error.contains("ERROR 1220"), "{error}"))
+            .is_ok()
+    });
     let field = |row: &[Option<String>], at: usize| row[at].clone().unwrap_or_default();
     rows.iter().map(|row| (field(row, 1).parse().unwrap(), field(row, 2), field(row, 5))).collect()
 }
